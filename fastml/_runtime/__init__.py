@@ -1,0 +1,1 @@
+"""Compiling, caching and loading kernels, and the threads that run them."""

@@ -1,0 +1,111 @@
+"""Turn a kernel into machine code. Only a cache miss imports this module, and with it Numba.
+
+Numba would optimise and assemble every helper on its own. Here it only translates them, and LLVM
+sees each kernel once, whole, and for our target.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from numba.core import codegen, compiler, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import typeof_impl
+
+from fastml._runtime import entry, lowering, target
+from fastml._runtime.kernel import DEBUG, Entry, Helper, Operation
+from fastml._runtime.kinds import TupleKind
+
+
+class _UnoptimisedLibrary(codegen.JITCodeLibrary):
+    """Links LLVM modules, and leaves out each step that would make machine code."""
+
+    def _skip(self, *_: Any) -> None:
+        pass
+
+    _optimize_functions = _optimize_final_module = _finalize_final_module = _skip
+
+    def finalize(self) -> None:
+        super().finalize()
+        self._finalized = True
+
+
+@functools.cache
+def _translate(function: Callable, arguments: tuple, inline: bool) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.no_rewrites = True
+    flags.error_model, flags.boundscheck, flags.forceinline = "numpy", DEBUG, inline
+    typing, context = cpu_target.typing_context, cpu_target.target_context
+    library = _UnoptimisedLibrary(context.codegen(), function.__qualname__)
+    return compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library)
+
+
+def _define_call(helper: Helper, *arguments: Any) -> tuple[Any, Callable]:
+    result = _translate(helper.function, tuple(map(types.unliteral, arguments)), helper.inline)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.add_linking_libs([result.library])
+        if not helper.inline:
+            context.declare_function(builder.module, result.fndesc).attributes.add("noinline")
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    return result.signature, emit
+
+
+@functools.cache
+def _template(helper: Helper) -> Any:
+    if isinstance(helper, Operation):
+        return lowering.template(helper, lowering.OPERATIONS[helper.function.__name__])
+    return lowering.template(helper, functools.partial(_define_call, helper))
+
+
+@typeof_impl.register(Helper)
+def _type_of_helper(helper: Helper, _: Any) -> Any:
+    return types.Function(_template(helper))
+
+
+@templates.infer_getattr
+class _Methods(templates.AttributeTemplate):
+    """Lets a kernel call the methods of a NamedTuple; its class picks them at compile time."""
+
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, owner: Any, name: str) -> Any:
+        method = getattr(owner.instance_class, name, None)
+        return types.BoundFunction(_template(method), owner) if isinstance(method, Helper) else None
+
+
+@global_compiler_lock
+def optimised_module(function: Callable, kind: TupleKind, name: str) -> Any:
+    """Return an LLVM module whose one public symbol is the kernel's entry."""
+    body = _translate(function, entry.argument_types(kind), True)
+    module = llvm.parse_assembly(str(entry.build(body, kind, name)))
+    module.link_in(body.library._get_module_for_linking(), preserve=True)
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name != name and not symbol.is_declaration:
+            symbol.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = False  # hot loops are unrolled by hand; the rest only cost compile time
+    passes = llvm.create_pass_builder(target.current().machine(), tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def compile_object(function: Callable, kind: TupleKind, name: str) -> tuple[list[str], bytes]:
+    """Return the outside symbols that a kernel needs, and its object code."""
+    module = optimised_module(function, kind, name)
+    symbols = (*module.functions, *module.global_variables)
+    needed = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
+    return needed, target.current().machine().emit_object(module)
+
+
+def jit(function: Callable, kind: TupleKind) -> Entry:
+    """Compile a kernel the ordinary way, in which it can raise."""
+    options = {"nogil": True, "error_model": "numpy", "boundscheck": DEBUG, "_nrt": False}
+    compiled = numba.njit(**options)(function).compile(entry.argument_types(kind))
+    return lambda args: compiled(*args) or 0
