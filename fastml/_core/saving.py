@@ -1,0 +1,41 @@
+"""Save and load any estimator or index. docs/saved-files.md describes the format."""
+
+import os
+from typing import Any
+
+
+class Saveable:
+    """Its state is its attributes, unless it has `__getstate__` and `__setstate__` of its own."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator or an index to one file, replacing any old one in a single step."""
+    from fastml._core import archive, state
+
+    if not isinstance(model, Saveable):
+        raise TypeError(
+            f"save(model, path) takes a fastml estimator or index, not {type(model).__name__}."
+        )
+    arrays: list = []
+    archive.write(path, state.encode(model, arrays), arrays)
+
+
+def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
+    """Read a file that `save` wrote. No code from the file is run.
+
+    With `mmap=True`, arrays above 1 MiB are mapped read-only instead of read, and their checksums
+    are not verified.
+    """
+    from fastml._core import archive, state
+
+    with archive.opened(path, mmap) as (description, read_array):
+        model = state.decode(description, read_array)
+        if not isinstance(model, Saveable):
+            raise ValueError("it holds no estimator or index")
+        return model

@@ -1,0 +1,127 @@
+"""Check labels, regression targets and sample weights."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._core import frames
+from fastml._core.matrices import as_numbers
+from fastml._runtime.kinds import Array
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; ({n_rows},) is expected.")
+    if not (is_valid := np.isfinite(weights) & (weights >= 0)).all():
+        row = is_valid.argmin()
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but is {weights[row]} in row {row}."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one weight must be more.")
+    return weights
+
+
+def check_values(y: Any, n_rows: int, owner: str, name: str = "y") -> Array:
+    """Return regression targets, with one or two dimensions as given."""
+    y = _present(y, owner, name)
+    frame = frames.as_frame(y)
+    values = as_numbers(y if frame is None else frames.numbers(frame, name), name)
+    _check_shape(values, n_rows, name)
+    values = values.astype(np.float32 if values.dtype == np.float32 else np.float64, order="C")
+    _check_finite(values, name)
+    return values
+
+
+def check_labels(y: Any, n_rows: int, owner: str, name: str = "y") -> Array:
+    """Return class labels, with one or two dimensions as given."""
+    y = _present(y, owner, name)
+    if (frame := frames.as_frame(y)) is not None:
+        columns = list(frames.each_column(frame))
+        is_uniform = len({column.dtype for column in columns}) == 1
+        y = np.array(columns, None if is_uniform else object).T
+    labels = np.asarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        as_given = np.array(y, object)  # NumPy turns the 1 and the NaN in [1, nan, "a"] into text
+        labels = labels if all(isinstance(label, str) for label in as_given.flat) else as_given
+    _check_shape(labels, n_rows, name)
+    if labels.dtype.kind == "T":
+        labels = labels.astype(object)
+    if labels.dtype == object:
+        labels = _plainest(labels, name)
+    if np.ma.is_masked(y) or (labels.dtype.kind in "mM" and np.isnat(labels).any()):
+        raise ValueError(f"Input {name} contains a missing label. Drop such rows.")
+    if labels.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if labels.dtype.kind == "f":
+        _check_finite(labels, name)
+        if (labels != np.round(labels)).any():
+            raise ValueError(
+                f"Unknown label type: {name} is continuous, and a classifier needs classes. "
+                "Use a regressor, or pass the labels as strings."
+            )
+    return labels
+
+
+def encode_labels(labels: Array, name: str = "y") -> tuple[Array, Array]:
+    """Return the sorted classes, and each label's place among them."""
+    if labels.dtype != object:
+        classes, codes = np.unique(labels, return_inverse=True)
+        return classes, codes.astype(np.int32)
+    try:
+        distinct = sorted(set(labels))
+    except TypeError:
+        kinds = sorted({type(label).__name__ for label in labels})
+        raise ValueError(
+            f"The labels in {name} are of types {kinds}, which cannot be sorted. Use one type."
+        ) from None
+    places = {label: place for place, label in enumerate(distinct)}
+    codes = np.fromiter(map(places.__getitem__, labels), np.int32, len(labels))
+    return np.fromiter(distinct, object, len(distinct)), codes
+
+
+def check_same_kind(known: Array, labels: Array, name: str = "y") -> None:
+    """Refuse text beside numbers, which would never match."""
+    if len(labels) and isinstance(known[0], str) != isinstance(labels[0], str):
+        raise ValueError(
+            f"{name} has labels like {labels[:1].tolist()[0]!r}, but the classes are like "
+            f"{known[:1].tolist()[0]!r}. Use one type."
+        )
+
+
+def _present(y: Any, owner: str, name: str) -> Any:
+    if y is None:
+        raise ValueError(f"{owner} requires {name} to be passed, but the target {name} is None.")
+    return y.toarray() if frames.is_sparse(y) else y
+
+
+def _check_shape(y: Array, n_rows: int, name: str) -> None:
+    if y.ndim not in (1, 2) or y.shape[1:] == (0,):
+        raise ValueError(f"{name} should be a 1d array, or 2d for several outputs; got {y.shape}.")
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {n_rows} rows, "
+            f"and {len(y)} in {name}."
+        )
+
+
+def _check_finite(values: Array, name: str) -> None:
+    if not (is_finite := np.isfinite(values)).all():
+        at = tuple(np.argwhere(~is_finite)[0])
+        what = "NaN (a missing value)" if np.isnan(values[at]) else "infinity"
+        raise ValueError(f"Input {name} contains {what} in row {at[0]}. Drop such rows.")
+
+
+def _plainest(labels: Array, name: str) -> Array:
+    """Give numbers that came as Python objects a numeric type."""
+    distinct = set(labels.flat)
+    if any(map(frames.is_missing, distinct)):
+        raise ValueError(f"Input {name} contains a missing label (NaN or None). Drop such rows.")
+    if all(isinstance(label, int | float | np.number | np.bool_) for label in distinct):
+        return np.array(labels.tolist())
+    return labels

@@ -1,0 +1,142 @@
+"""The nearest centre of each dense row, kept up to date as the centres move."""
+
+import numpy as np
+
+from fastml._drivers import screening
+from fastml._drivers.screening import EUCLIDEAN
+from fastml._kernels import assign
+from fastml._kernels.assign import PAGE
+from fastml._kernels.codes import ByteCoder, Coded, Screen
+from fastml._kernels.tile import BATCH
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
+from fastml._runtime.vector import aligned_zeros, lanes_of
+
+# A group has at least this many centres, and values, so that its bound is worth keeping.
+_GROUP_CENTRES = 32
+_GROUP_VALUES = 1024
+
+
+class Grouping:
+    """Centres in groups of near neighbours, each of whole panels."""
+
+    def __init__(self, centres: Array) -> None:
+        (k, n_columns), self.lanes = centres.shape, lanes_of(np.float32)
+        most_groups = max(4, n_columns // 2)  # the bounds take half the memory of the rows
+        width = min(k, max(_GROUP_CENTRES, _GROUP_VALUES // n_columns, k // most_groups))
+        self.width = -(-width // self.lanes) * self.lanes
+        self.n_groups = -(-k // self.width)
+        self.labels = self._order(centres, np.arange(k, dtype=np.int32))
+        self.places = np.argsort(self.labels).astype(np.int32)
+
+    def _order(self, centres: Array, labels: Array) -> Array:
+        """Halve the centres along their main axis, again and again."""
+        n_groups = -(-len(labels) // self.width)
+        if n_groups == 1:
+            return labels
+        points = centres[labels] - centres[labels].mean(axis=0)
+        points /= np.abs(points).max() or 1.0
+        scores = points[:, points.var(axis=0).argmax()]
+        for _ in range(3):  # power iterations; einsum wakes no BLAS threads
+            scores = np.einsum("ij,j->i", points, np.einsum("ij,i->j", points, scores))
+        halves = np.split(labels[np.argsort(scores, kind="stable")], [n_groups // 2 * self.width])
+        return np.concatenate([self._order(centres, half) for half in halves])
+
+    def pack(self, screen: Screen, centres: Array, shifts: Array) -> assign.Centres:
+        coded = screening.encode_probes(EUCLIDEAN, screen, centres[self.labels])
+        k, size = len(centres), self.n_groups * self.width
+        codes = np.zeros((size, coded.codes.shape[1]), coded.codes.dtype)
+        codes[:k] = coded.codes
+        panels = screening.pack_panels(codes).reshape(self.n_groups, -1, codes.shape[1], self.lanes)
+        by_place = aligned_zeros((4, size), np.float32)
+        scales, biases, drifts, errors = by_place
+        scales[:k], biases[k:] = -2 * coded.steps, np.inf
+        biases[:k] = coded.squares * (1 - screen.bound.slack)
+        shifts = np.minimum(shifts * (screen.scale * (1 + 1e-6)), 1e38).astype(np.float32)
+        drifts[:k], errors[:k] = shifts[self.labels], coded.errors
+        by_group = by_place[2:].reshape(2, self.n_groups, self.width).max(axis=2)
+        return assign.Centres(
+            centres, shifts, self.places, self.labels, panels, scales, biases, *by_group
+        )
+
+    def bounds(self, labels: Array) -> assign.Bounds:
+        """Return bounds that rule nothing out."""
+        lower = aligned_zeros((-(-len(labels) // PAGE), self.n_groups, PAGE), np.float32)
+        return assign.Bounds(labels, np.full(len(labels), np.inf, np.float32), lower)
+
+    def scratch(self) -> assign.Scratch:
+        return assign.Scratch(
+            np.empty(PAGE, np.float32),
+            np.empty(PAGE),
+            np.empty(PAGE + 1, np.int64),
+            np.empty(PAGE + 1, np.int64),
+            aligned_zeros((BATCH + 1, self.width), np.float32),
+            np.empty(BATCH, np.float32),
+        )
+
+
+def row_cost(k: int, n_columns: int) -> float:
+    return 15 + n_columns / 4 + k * (0.1 + n_columns / 150)
+
+
+class CodedRows:
+    """Dense rows and their codes, which are bytes for as long as those rule out enough."""
+
+    def __init__(self, X: Array, as_bytes: bool) -> None:
+        self.X, self.floats = X, screening.float_screen(EUCLIDEAN, X)
+        self._encode(screening.byte_screen(self.floats) if as_bytes else self.floats)
+
+    def _encode(self, screen: Screen) -> None:
+        self.screen = screen
+        self.coded: Coded = screening.encode_rows(EUCLIDEAN, screen, self.X)
+
+    def report(self, wasted: int, n_probes: int) -> None:
+        """Take note of how many pairs one pass re-scored in vain."""
+        allowed = len(self.X) * (1 + screening.MOST_WASTE * n_probes)
+        if wasted > allowed and isinstance(self.screen.coder, ByteCoder):
+            self._encode(self.floats)
+
+
+class DenseAssignment:
+    def __init__(self, rows: CodedRows, centres: Array) -> None:
+        self.rows, self.centres, self.grouping = rows, centres, Grouping(centres)
+        self.labels = np.zeros(len(rows.X), np.int32)
+        self.bounds = self.grouping.bounds(self.labels)
+        self.is_first = True
+
+    def update(self, centres: Array) -> None:
+        rows, bounds = self.rows, self.bounds
+        moves = centres - self.centres
+        packed = self.grouping.pack(rows.screen, centres, np.sqrt((moves * moves).sum(axis=1)))
+        self.centres = centres
+
+        def run(block: slice) -> int:
+            pages = slice(block.start // PAGE, -(-block.stop // PAGE))
+            own = assign.Bounds(bounds.labels[block], bounds.upper[block], bounds.lower[pages])
+            coded, scratch = screening.part_of(rows.coded, block), self.grouping.scratch()
+            return assign.assign(rows.screen, rows.X[block], coded, packed, own, scratch)
+
+        wasted = sum(run_blocks(run, len(rows.X), row_cost(*centres.shape) / 2, PAGE))
+        rows.report(wasted // (2 if self.is_first else 1), len(centres))
+        self.is_first = False
+
+    def relabel(self, rows: Array, labels: Array) -> None:
+        self.labels[rows], self.bounds.upper[rows] = labels, np.inf
+        self.bounds.lower[rows // PAGE, :, rows % PAGE] = 0
+
+
+def nearest_centres(X: Array, centres: Array) -> Array:
+    """Label rows once, coding them block by block."""
+    screen = screening.float_screen(EUCLIDEAN, centres)
+    if len(centres) >= 128 and EUCLIDEAN.wants_bytes(X.shape[1]):
+        screen = screening.byte_screen(screen)
+    grouping, labels = Grouping(centres), np.zeros(len(X), np.int32)
+    packed = grouping.pack(screen, centres, np.zeros(len(centres)))
+
+    def run(block: slice) -> None:
+        coded = screening.encode_rows(EUCLIDEAN, screen, X[block])
+        bounds = grouping.bounds(labels[block])
+        assign.assign(screen, X[block], coded, packed, bounds, grouping.scratch())
+
+    run_blocks(run, len(X), 3 * row_cost(*centres.shape) + X.shape[1], PAGE, label="predict")
+    return labels

@@ -1,0 +1,176 @@
+"""Exact search over all rows, without ever storing the matrix of distances."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from fastml._drivers import results, screening
+from fastml._drivers.results import PairList, Pairs
+from fastml._drivers.screening import Measure
+from fastml._kernels import scan
+from fastml._kernels.codes import ByteCoder, Coded, Screen
+from fastml._kernels.collect import Collector, Nearest, Visibility
+from fastml._kernels.tile import BATCH
+from fastml._runtime import pool
+from fastml._runtime.config import thread_count
+from fastml._runtime.kinds import Array
+from fastml._runtime.progress import progress_bar
+from fastml._runtime.vector import aligned_zeros, lanes_of
+
+# Coding a row costs about as much as this many exact distances.
+_SCREEN_FROM_PROBES = 6
+_SCREEN_FROM_PAIRS = 40_000
+_MOST_PROBES = 2048
+# The coded rows of one step stay in L2.
+_STEP_VALUES = 1 << 17
+
+
+class Scanner:
+    """One block of probes, made ready for a screen."""
+
+    def __init__(self, measure: Measure, screen: Screen, probes: Array) -> None:
+        self.measure, self.screen = measure, screen
+        coded = screening.encode_probes(measure, screen, probes)
+        panels = screening.pack_panels(coded.codes)
+        self.lanes = lanes_of(np.float32)
+        terms = scan.Terms(*aligned_zeros((3, len(panels) * self.lanes), np.float32))
+        terms.biases.fill(np.inf)
+        self.probes = scan.Probes(probes, coded, panels, terms)
+
+    def scan(self, rows: scan.Rows, coded: Coded, collector: Collector) -> int:
+        batch = scan.Batch(
+            np.empty(BATCH, np.int64),
+            scan.Terms(*np.empty((3, BATCH), np.float32)),
+            aligned_zeros((BATCH, 2 * self.lanes), np.float32),
+        )
+        metric = self.measure.metric
+        return scan.scan_screened(metric, self.screen, rows, coded, self.probes, batch, collector)
+
+
+class _Pass:
+    """One block of probes on its way through the rows, by the cheapest route that is working."""
+
+    def __init__(self, flat: "Flat", probes: Array, screened: bool) -> None:
+        self.flat, self.measure = flat, flat.measure
+        self.probes = np.ascontiguousarray(probes, self.measure.probe_dtype)
+        self.scanner: Scanner | None = None
+        self.wasted = self.seen = 0
+        if screened:
+            as_bytes = self.measure.wants_bytes(probes.shape[1])
+            screen = screening.byte_screen(flat.screen) if as_bytes else flat.screen
+            self.scanner = Scanner(self.measure, screen, self.probes)
+
+    def scan(self, rows: scan.Rows, collector: Collector) -> None:
+        if self.scanner is None:
+            scan.scan_directly(self.measure.metric, rows, self.probes, collector)
+            return
+        screen, X = self.scanner.screen, rows.X[rows.start : rows.stop]
+        wasted = self.scanner.scan(rows, screening.encode_rows(self.measure, screen, X), collector)
+        # Limits are loose at first, so the first rows say little about the screen.
+        self.seen += len(X)
+        k = collector.rows.shape[1] if isinstance(collector, Nearest) else 1
+        if self.seen > 400 * k and isinstance(screen.coder, ByteCoder):
+            self.wasted += wasted
+            if self.wasted > screening.MOST_WASTE * self.seen * len(self.probes):
+                self.scanner = Scanner(self.measure, self.flat.screen, self.probes)
+
+
+class Flat:
+    """Dense rows as they are."""
+
+    def __init__(self, measure: Measure, X: Array) -> None:
+        self.measure, self.X = measure, X
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def take(self, positions: Any) -> Array:
+        return self.X[positions]
+
+    def prefers_copy(self, n_allowed: int, n_results: int) -> bool:
+        return 4 * n_allowed < len(self)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"rows": self.X}
+
+    @classmethod
+    def restore(cls, measure: Measure, arrays: dict[str, Array], n_columns: int) -> Self:
+        X = arrays["rows"]
+        if (
+            X.ndim != 2
+            or X.shape[1] != n_columns
+            or (X.dtype == np.int32) != (measure.probe_dtype is np.int32)
+        ):
+            raise ValueError("its rows have the wrong shape or type")
+        return cls(measure, X)
+
+    @functools.cached_property
+    def screen(self) -> Screen:
+        return screening.float_screen(self.measure, self.X)
+
+    def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
+        nearest = results.empty_nearest(len(probes), k)
+        if len(probes) * self._direct_cost() < pool.WORTH_A_THREAD:
+            rows = scan.Rows(self.X, 0, len(self.X), visibility)
+            probes = np.ascontiguousarray(probes, self.measure.probe_dtype)
+            scan.scan_directly(self.measure.metric, rows, probes, nearest)
+            return nearest
+
+        by_start = {0: nearest}
+
+        def step(search: _Pass, block: slice, part: slice, rows: scan.Rows) -> None:
+            if part.start not in by_start:
+                by_start.setdefault(part.start, results.empty_nearest(len(probes), k))
+            search.scan(rows, results.nearest_of(by_start[part.start], block))
+
+        self._run(step, probes, visibility)
+        for start in by_start.keys() - {0}:
+            results.merge_nearest(nearest, by_start[start])
+        return nearest
+
+    def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
+        found = PairList(limit)
+
+        def step(search: _Pass, block: slice, part: slice, rows: scan.Rows) -> None:
+            found.gather(functools.partial(search.scan, rows), np.arange(block.start, block.stop))
+
+        self._run(step, probes, visibility)
+        return found.joined()
+
+    def _direct_cost(self) -> float:
+        """Return the nanoseconds that one probe takes without a screen."""
+        per_column = 0.12 if self.measure.bound else 15
+        return len(self.X) * (3 + per_column * self.X.shape[1])
+
+    def _run(self, step: Any, probes: Array, visibility: Visibility) -> None:
+        """Call step(search, block of probes, part of the rows, some rows of it) for all of them."""
+        (n_rows, n_columns), n_probes = self.X.shape, len(probes)
+        screened = (
+            self.measure.bound is not None
+            and n_probes >= _SCREEN_FROM_PROBES
+            and n_probes * n_rows >= _SCREEN_FROM_PAIRS
+        )
+        pair_cost = self._direct_cost() / n_rows / (12 if screened else 1)
+        cost = n_rows * pair_cost * (n_probes + 12 * _SCREEN_FROM_PROBES * screened)
+        threads = thread_count() if cost > pool.WORTH_A_THREAD else 1
+        # Each block of probes codes the rows anew, and each part of the rows starts with no limits.
+        n_blocks = -(-n_probes // _MOST_PROBES)
+        if n_probes >= 128 * threads:
+            n_blocks = -(-n_blocks // threads) * threads
+        blocks = pool.slices(0, n_probes, -(-n_probes // n_blocks))
+        parts = pool.slices(0, n_rows, -(-n_rows // -(-threads // n_blocks)))
+        step_rows = int(pool.BLOCK_COST / (pair_cost * blocks[0].stop))
+        step_rows = min(step_rows, _STEP_VALUES // n_columns) if screened else step_rows
+        step_rows = max(BATCH, step_rows // BATCH * BATCH)
+
+        def run(task: tuple[slice, slice]) -> None:
+            block, part = task
+            search = _Pass(self, probes[block], screened)
+            for rows in pool.slices(part.start, part.stop, step_rows):
+                step(search, block, part, scan.Rows(self.X, rows.start, rows.stop, visibility))
+                advance((rows.stop - rows.start) * (block.stop - block.start))
+                pool.checkpoint()
+
+        with progress_bar("search", n_rows * n_probes) as advance:
+            pool.run_all(run, [(block, part) for block in blocks for part in parts])

@@ -1,0 +1,159 @@
+"""Exact search of sparse rows, by merging the posting lists of a probe's columns."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from fastml._drivers import results
+from fastml._drivers.results import PairList, Pairs
+from fastml._kernels import postings
+from fastml._kernels.collect import Collector, Nearest, Visibility
+from fastml._kernels.overlaps import InnerProduct
+from fastml._kernels.postings import WINDOW, Postings
+from fastml._kernels.sparse import Csr, as_csr
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
+from fastml._runtime.vector import aligned_zeros
+
+
+class Inverted:
+    """`columns` are those that hold a value, so the declared width of the matrix costs nothing."""
+
+    def __init__(
+        self, metric: InnerProduct, n_columns: int, columns: Array, rows: Csr, lists: Csr | None
+    ) -> None:
+        self.metric, self.n_columns, self.columns = metric, n_columns, columns
+        n_rows = len(rows.starts) - 1
+        sizes = np.zeros(-(-n_rows // WINDOW) * WINDOW if n_rows > WINDOW else n_rows + 32)
+        postings.measure_rows(metric, rows, sizes)
+        if lists is None:
+            lists = _invert(metric, rows, sizes, len(columns))
+        starts = lists.starts[:-1]
+        peaks = np.maximum(
+            np.maximum.reduceat(lists.values, starts), -np.minimum.reduceat(lists.values, starts)
+        )
+        extremes = float(sizes[:n_rows].min()), float(sizes.max())
+        self.index = Postings(rows, lists, peaks, sizes, *extremes)
+
+    @classmethod
+    def build(cls, metric: InnerProduct, X: Any) -> Self:
+        if X.shape[1] <= 4 * X.nnz:
+            is_used = np.zeros(X.shape[1], bool)
+            is_used[X.indices] = True
+            numbers = np.cumsum(is_used, dtype=np.int32) - 1
+            columns, renumbered = np.flatnonzero(is_used), numbers[X.indices]
+        else:
+            columns, renumbered = np.unique(X.indices, return_inverse=True)
+        rows = Csr(X.indptr.astype(np.int64), renumbered.astype(np.int32, copy=False), X.data)
+        return cls(metric, X.shape[1], columns.astype(np.int64), rows, None)
+
+    def __len__(self) -> int:
+        return len(self.index.rows.starts) - 1
+
+    def take(self, positions: Any) -> Any:
+        from scipy.sparse import csr_array
+
+        starts, columns, values = self.index.rows
+        taken = csr_array((values, columns, starts), (len(self), len(self.columns)))[positions]
+        parts = taken.data, self.columns[taken.indices], taken.indptr
+        return csr_array(parts, (taken.shape[0], self.n_columns))
+
+    def prefers_copy(self, n_allowed: int, n_results: int) -> bool:
+        return n_allowed * 2000 < len(self) * min(n_results, 500)
+
+    def arrays(self) -> dict[str, Array]:
+        parts = {"row": self.index.rows, "list": self.index.lists}
+        named = {
+            f"{a}_{b}": array for a, csr in parts.items() for b, array in csr._asdict().items()
+        }
+        return {"columns": self.columns, **named}
+
+    @classmethod
+    def restore(cls, metric: InnerProduct, arrays: dict[str, Array], n_columns: int) -> Self:
+        columns = arrays["columns"]
+        rows, lists = (Csr(*(arrays[f"{a}_{b}"] for b in Csr._fields)) for a in ("row", "list"))
+        if not (
+            columns.ndim == 1
+            and columns.dtype == np.int64
+            and _is_sound(rows)
+            and _is_sound(lists)
+            and len(lists.starts) == len(columns) + 1
+            and rows.columns.view(np.uint32).max(initial=0) < max(len(columns), not rows.starts[-1])
+            and (np.diff(lists.starts) > 0).all()
+            and ((columns >= 0) & (columns < n_columns)).all()
+        ):
+            raise ValueError("its posting lists do not fit together")
+        return cls(metric, n_columns, columns, rows, lists)
+
+    def nearest(self, probes: Any, k: int, visibility: Visibility) -> Nearest:
+        nearest = results.empty_nearest(probes.shape[0], k)
+        self._run(
+            lambda search, block: search(results.nearest_of(nearest, block)), probes, visibility
+        )
+        return nearest
+
+    def within(self, probes: Any, limit: float, visibility: Visibility) -> Pairs:
+        found, numbers = PairList(limit), np.arange(probes.shape[0])
+        self._run(lambda search, block: found.gather(search, numbers[block]), probes, visibility)
+        return found.joined()
+
+    def _run(
+        self,
+        keep: Callable[[Callable[[Collector], None], slice], None],
+        matrix: Any,
+        visibility: Visibility,
+    ) -> None:
+        probes, lengths = self._prepare(as_csr(matrix))
+        n_probes, starts = matrix.shape[0], probes.rows.starts
+
+        def run(block: slice) -> None:
+            own = starts[block.start : block.stop + 1]
+            part = probes._replace(rows=probes.rows._replace(starts=own), sizes=probes.sizes[block])
+            scratch = postings.Scratch(
+                np.zeros(len(self.columns)),
+                aligned_zeros((WINDOW,), np.float64),
+                np.zeros(WINDOW, np.uint8),
+                np.zeros(WINDOW + 1, np.int32),
+                np.zeros(min(own[-1] - own[0], len(self.columns)), np.int64),
+            )
+            arguments = self.metric, self.index, visibility, part, scratch
+            keep(functools.partial(postings.search, *arguments), block)
+
+        cost = 2000 + min(len(self), 4 * WINDOW) + lengths.sum() / n_probes / 2
+        run_blocks(run, n_probes, cost, label="search")
+
+    def _prepare(self, rows: Csr) -> tuple[postings.Probes, Array]:
+        """Renumber the probes' columns. Also return the length of the list of each entry."""
+        numbers = np.searchsorted(self.columns, rows.columns)
+        is_known = numbers < len(self.columns)
+        is_known[is_known] = self.columns[numbers[is_known]] == rows.columns[is_known]
+        numbers[~is_known] = -1
+        list_starts = self.index.lists.starts
+        lengths = (list_starts[numbers + 1] - list_starts[numbers]) * is_known
+        rows = Csr(rows.starts.astype(np.int64), numbers, rows.values.astype(np.float64))
+        sizes = np.empty(len(rows.starts) - 1)
+        postings.measure_rows(self.metric, rows, sizes)
+        owners = np.repeat(np.arange(len(sizes)), rows.starts[1:] - rows.starts[:-1])
+        longest_first = np.argsort(owners * (len(self) + 1) - lengths)
+        return postings.Probes(rows, sizes, longest_first), lengths
+
+
+def _invert(metric: InnerProduct, rows: Csr, sizes: Array, n_columns: int) -> Csr:
+    starts = np.zeros(n_columns + 1, np.int64)
+    np.cumsum(np.bincount(rows.columns, minlength=n_columns), out=starts[1:])
+    lists = Csr(starts, np.empty_like(rows.columns), np.empty_like(rows.values))
+    postings.invert(metric, rows, sizes, starts.copy(), lists.columns, lists.values)
+    return lists
+
+
+def _is_sound(csr: Csr) -> bool:
+    starts, columns, values = csr
+    return bool(
+        (starts.dtype, columns.dtype, values.dtype.kind) == (np.int64, np.int32, "f")
+        and starts.ndim == 1
+        and starts[0] == 0
+        and columns.shape == values.shape == (starts[-1],)
+        and (starts[1:] >= starts[:-1]).all()
+    )

@@ -1,0 +1,167 @@
+"""Exact search in few dimensions, with a KD-tree (Friedman, Bentley and Finkel, 1977)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from fastml._drivers import results
+from fastml._drivers.results import ALL_VISIBLE, PairList, Pairs
+from fastml._drivers.screening import Measure
+from fastml._kernels import kd_build, kd_search
+from fastml._kernels.collect import NO_ROW, Collector, Nearest, Visibility
+from fastml._kernels.kd_build import LEAF, Boxes, Cloud
+from fastml._kernels.kd_search import STACK, Tree
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
+from fastml._runtime.progress import progress_bar
+
+# Probes are put in spatial order when the tree outgrows the cache and there are enough of them.
+_ORDER_FROM_BYTES = 1 << 20
+_ORDER_FROM_PROBES = 4096
+
+
+def _levels(n_leaves: int) -> list[Array]:
+    """Return the (low, high) of the nodes that have children, level by level from the root."""
+    levels, nodes = [], np.array([[0, n_leaves]], np.int32)
+    while len(nodes := nodes[nodes[:, 1] - nodes[:, 0] > 1]):
+        levels.append(nodes)
+        middles = (nodes[:, 0] + nodes[:, 1] + 1) >> 1
+        nodes = np.column_stack([nodes[:, 0], middles, middles, nodes[:, 1]]).reshape(-1, 2)
+    return levels
+
+
+def _split(X: Array, levels: list[Array]) -> Cloud:
+    """Return a copy of the points in the order of the tree, padded to whole leaves."""
+    n_rows, n_columns = X.shape
+    points = np.empty((-(-n_rows // LEAF) * LEAF, n_columns), X.dtype)
+    run_blocks(lambda rows: np.copyto(points[rows], X[rows]), n_rows, n_columns)
+    points[n_rows:] = 0
+    cloud = Cloud(points, np.arange(n_rows, dtype=np.int32))
+
+    def split(nodes: Array, block: slice) -> None:
+        kd_build.split_nodes(cloud, nodes[block], np.empty(kd_build.STRIDE + 1, np.int64))
+
+    with progress_bar("build", len(levels)) as advance:
+        for nodes in levels:
+            node_cost = (nodes[0, 1] - nodes[0, 0]) * LEAF * (4.0 + n_columns)
+            run_blocks(functools.partial(split, nodes), len(nodes), node_cost)
+            advance(1)
+    return cloud
+
+
+def _fit_boxes(leaves: Array, rows: Array, visibility: Visibility, levels: list[Array]) -> Tree:
+    n_leaves, n_columns, _ = leaves.shape
+    corner_dtype = np.result_type(leaves.dtype, np.float32)
+    boxes = Boxes(
+        np.zeros((n_leaves, 2, 2, n_columns), corner_dtype), np.zeros((n_leaves, 2), np.int32)
+    )
+
+    def fit(nodes: Array, block: slice) -> None:
+        kd_build.fit_boxes(leaves, rows, visibility, nodes[block], boxes)
+
+    for nodes in reversed(levels):
+        run_blocks(functools.partial(fit, nodes), len(nodes), 60 * n_columns)
+    return Tree(leaves, rows, *boxes)
+
+
+class KDTree:
+    def __init__(self, measure: Measure, tree: Tree) -> None:
+        self.measure, self.tree = measure, tree
+
+    @classmethod
+    def build(cls, measure: Measure, X: Array) -> Self:
+        n_leaves, n_columns = -(-len(X) // LEAF), X.shape[1]
+        levels = _levels(n_leaves)
+        cloud = _split(X, levels)
+        by_point = cloud.points.reshape(n_leaves, LEAF, n_columns)
+        leaves = cloud.points.reshape(n_leaves, n_columns, LEAF)
+
+        def transpose(block: slice) -> None:
+            leaves[block] = by_point[block].transpose(0, 2, 1)  # NumPy buffers what overlaps
+
+        run_blocks(transpose, n_leaves, 2 * LEAF * n_columns)
+        return cls(measure, _fit_boxes(leaves, cloud.rows, ALL_VISIBLE, levels))
+
+    def __len__(self) -> int:
+        return len(self.tree.rows)
+
+    @functools.cached_property
+    def _places(self) -> Array:
+        places = np.zeros(len(self), np.int32)
+        places[self.tree.rows] = np.arange(len(self), dtype=np.int32)
+        return places
+
+    def take(self, positions: Any) -> Array:
+        leaf, point = np.divmod(self._places[positions], LEAF)
+        return np.ascontiguousarray(self.tree.leaves[leaf, :, point])
+
+    def prefers_copy(self, n_allowed: int, n_results: int) -> bool:
+        """Under a filter, each result costs a visit to about len(self) / n_allowed points."""
+        return 2 * n_allowed < len(self) and 10 * n_allowed**2 < n_results * len(self)
+
+    def arrays(self) -> dict[str, Array]:
+        return self.tree._asdict()
+
+    @classmethod
+    def restore(cls, measure: Measure, arrays: dict[str, Array], n_columns: int) -> Self:
+        tree = Tree(**arrays)
+        n_leaves = -(-len(tree.rows) // LEAF)
+        shapes = (n_leaves, n_columns, LEAF), (len(tree.rows),), (n_leaves, 2, 2, n_columns)
+        if tuple(array.shape for array in tree) != (*shapes, (n_leaves, 2)):
+            raise ValueError("the parts of its tree do not fit together")
+        if not tree.rows.dtype == tree.first_rows.dtype == np.int32:
+            raise ValueError("the rows of its tree have the wrong type")
+        return cls(measure, tree)
+
+    def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
+        nearest = results.empty_nearest(len(probes), k)
+
+        def keep(search: Callable[[Collector], None], which: Any) -> None:
+            if isinstance(which, slice):
+                search(results.nearest_of(nearest, which))
+            else:
+                search(found := results.empty_nearest(len(which), k))
+                nearest.distances[which], nearest.rows[which] = found
+
+        self._run(keep, probes, k, visibility)
+        return nearest
+
+    def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
+        found, numbers = PairList(limit), np.arange(len(probes))
+        self._run(
+            lambda search, which: found.gather(search, numbers[which]), probes, 50, visibility
+        )
+        return found.joined()
+
+    def _run(self, keep: Any, probes: Array, k: int, visibility: Visibility) -> None:
+        """Call keep(search, which probes) on blocks of probes, in an order that suits the cache."""
+        tree, n_probes, n_columns = self.tree, len(probes), probes.shape[1]
+
+        @functools.cache
+        def refitted() -> Tree:
+            return _fit_boxes(tree.leaves, tree.rows, visibility, _levels(len(tree.leaves)))
+
+        order = None
+        if n_probes >= _ORDER_FROM_PROBES and tree.leaves.nbytes >= _ORDER_FROM_BYTES:
+            order = _split(probes, _levels(-(-n_probes // LEAF))[:-2]).rows
+
+        def run(block: slice) -> None:
+            which = block if order is None else order[block]
+            own = np.ascontiguousarray(probes[which], np.float64)
+            scratch = kd_search.Scratch(
+                np.empty((STACK, 3), np.int64), np.empty(STACK), np.empty(LEAF)
+            )
+            # Boxes around hidden points lure probes. Fit new ones once that costs as much.
+            patience = 4 * len(self) * len(own) // n_probes + 1
+
+            def search(collector: Collector) -> None:
+                job = self.measure.metric.term, visibility, own, scratch, collector
+                if (done := kd_search.search(*job, tree, 0, patience)) < len(own):
+                    kd_search.search(*job, refitted(), done, NO_ROW)
+
+            keep(search, which)
+
+        visited = min(len(self), (k + LEAF) * 2.0 ** min(0.7 * n_columns, 40))
+        run_blocks(run, n_probes, 40 * k + visited * (2 + n_columns / 8), label="search")

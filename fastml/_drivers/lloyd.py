@@ -1,0 +1,174 @@
+"""Lloyd's algorithm: minimise sum_i w_i |x_i - c_label(i)|^2 over labels and centres."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._drivers.points import Assignment, Points
+from fastml._drivers.seeding import draw_rows
+from fastml._kernels.cluster_sums import Members, Sums
+from fastml._runtime import pool
+from fastml._runtime.kinds import Array
+from fastml._runtime.progress import progress_bar
+
+# A sum that has shrunk to this share of its peak has lost too many digits, and is made afresh.
+_CANCELLED = 1e-6
+
+
+class Settings(NamedTuple):
+    max_iter: int
+    tol: float
+    empty_cluster: str
+    on_sphere: bool  # whether centres have unit length
+    verbose: bool
+
+
+class Clustering(NamedTuple):
+    centres: Array
+    labels: Array
+    inertia: float
+    history: Array
+
+
+class _Tally:
+    """The sums of each cluster, kept current by moving only the rows whose label changes."""
+
+    def __init__(self, points: Points, weights: Array, labels: Array, centres: Array) -> None:
+        self.points, self.weights, self.labels = points, weights, labels.copy()
+        self.anchors = points.anchors(centres).copy()
+        self.sums = _no_sums(*centres.shape)
+        self.peaks = np.zeros((2, len(centres)))
+        self._add(np.arange(len(labels)), labels, weights)
+
+    def move_to(self, labels: Array) -> int:
+        """Follow the new labels, and return how many changed."""
+        moved = np.flatnonzero(labels != self.labels)
+        if len(moved):
+            weights = self.weights[moved]
+            self._add(moved, labels[moved], weights)
+            self._add(moved, self.labels[moved], -weights)
+            self.labels[moved] = labels[moved]
+        return len(moved)
+
+    def summarise(self) -> tuple[Array, Array]:
+        """Return each cluster's mean, and its weighted squared distance from that."""
+        for attempts_left in (2, 1, 0):
+            weights, squares, offsets = self.sums
+            shifts = offsets / np.where(weights > 0, weights, 1)[:, None]
+            spreads = squares - np.einsum("ij,ij->i", shifts, offsets)
+            means = self.anchors + shifts
+            stale = (weights < _CANCELLED * self.peaks[0]) | (spreads < _CANCELLED * self.peaks[1])
+            if not (attempts_left and stale.any()):
+                break
+            self._refresh(stale, means)
+        return means, np.maximum(spreads, 0)
+
+    def _refresh(self, stale: Array, means: Array) -> None:
+        self.anchors[stale] = self.points.anchors(means[stale])
+        for array in (*self.sums, *self.peaks):
+            array[stale] = 0
+        rows = np.flatnonzero(stale[self.labels])
+        self._add(rows, self.labels[rows], self.weights[rows])
+
+    def _add(self, rows: Array, labels: Array, weights: Array) -> None:
+        def run(block: slice) -> Sums:
+            sums = self.sums if block.start == 0 else _no_sums(*self.anchors.shape)
+            self.points.add(Members(rows[block], labels[block], weights[block]), self.anchors, sums)
+            return sums
+
+        # Each block has sums of its own, so it must do much more work than adding those up.
+        cost = 5 + self.points.row_cost
+        least_rows = max(1, int(8 * self.anchors.size / cost))
+        for part in pool.run_blocks(run, len(rows), cost, least_rows)[1:]:
+            for total, addend in zip(self.sums, part, strict=True):
+                total += addend
+        np.maximum(self.peaks, self.sums[:2], out=self.peaks)
+
+
+def _no_sums(k: int, n_columns: int) -> Sums:
+    return Sums(np.zeros(k), np.zeros(k), np.zeros((k, n_columns)))
+
+
+def lloyd(
+    points: Points, weights: Array, centres: Array, settings: Settings, rng: np.random.Generator
+) -> Clustering:
+    assignment = points.assignment(centres)
+    assignment.update(centres)
+    tally = _Tally(points, weights, assignment.labels, centres)
+    history: list[float] = []
+    is_settled = False
+    with progress_bar("k-means", settings.max_iter, settings.verbose) as advance:
+        while True:
+            means, spreads = tally.summarise()
+            if not tally.sums.weights.all() and settings.empty_cluster != "drop":
+                _refill(assignment, tally, centres, settings.empty_cluster, rng)
+                means, spreads = tally.summarise()
+            masses, previous = tally.sums.weights, centres
+            centres = _new_centres(means, masses, previous, settings.on_sphere)
+            off_mean = _squares(centres - means) if settings.on_sphere else 0
+            history.append(float((spreads + masses * off_mean).sum()))
+            if len(history) == 1:
+                variance = _mean_variance(means, masses, spreads)
+            advance(1)
+
+            shifts = _squares(centres - previous)
+            # One far row inflates the variance, so a small shift alone proves no convergence.
+            is_slow = shifts.sum() <= settings.tol * variance and (
+                (masses * shifts).sum() <= 10 * settings.tol * history[-1]
+            )
+            if settings.empty_cluster == "drop" and not masses.all():
+                centres = centres[masses > 0]
+                assignment = points.assignment(centres)
+                assignment.update(centres)
+                tally = _Tally(points, weights, assignment.labels, centres)
+                if len(history) < settings.max_iter:
+                    continue
+            if is_settled or is_slow or len(history) == settings.max_iter:
+                break
+            assignment.update(centres)
+            is_settled = tally.move_to(assignment.labels) == 0
+
+    if points.X.dtype == np.float32:
+        centres = centres.astype(np.float32).astype(np.float64)
+    assignment.update(centres)
+    labels = assignment.labels
+    if settings.empty_cluster == "drop":
+        is_used = np.bincount(labels, minlength=len(centres)) > 0
+        centres, labels = centres[is_used], (np.cumsum(is_used, dtype=np.int32) - 1)[labels]
+    inertia = float((weights * points.own_squares(labels, centres)).sum())
+    return Clustering(centres, labels, inertia, np.array(history))
+
+
+def _squares(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def _new_centres(means: Array, masses: Array, previous: Array, on_sphere: bool) -> Array:
+    is_defined = masses > 0
+    if on_sphere:
+        norms = np.sqrt(_squares(means))
+        is_defined &= norms > 0
+        means = means / np.where(is_defined, norms, 1)[:, None]
+    return means if is_defined.all() else np.where(is_defined[:, None], means, previous)
+
+
+def _mean_variance(means: Array, masses: Array, spreads: Array) -> float:
+    centre = np.einsum("i,ij->j", masses / masses.sum(), means)
+    return float((spreads + masses * _squares(means - centre)).sum() / masses.sum() / len(centre))
+
+
+def _refill(
+    assignment: Assignment, tally: _Tally, centres: Array, rule: str, rng: np.random.Generator
+) -> None:
+    """Give each empty cluster one row, from among those that are not on a centre already."""
+    empty = np.flatnonzero(tally.sums.weights == 0)
+    squares = tally.points.own_squares(assignment.labels, centres) * (tally.weights > 0)
+    count = min(len(empty), int(np.count_nonzero(squares)))
+    if count == 0:
+        return
+    if rule == "random":
+        rows = np.unique(draw_rows(tally.weights * (squares > 0), count, rng))
+    else:
+        rows = np.argpartition(squares, -count)[: -count - 1 : -1]
+    assignment.relabel(rows, empty[: len(rows)])
+    tally.move_to(assignment.labels)

@@ -1,0 +1,195 @@
+"""What k-means asks of its rows, for dense rows and for sparse ones. Centres are float64."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastml._drivers import assignment, pairwise, results, screening
+from fastml._drivers.assignment import CodedRows, DenseAssignment
+from fastml._drivers.flat import Flat, Scanner
+from fastml._drivers.results import ALL_VISIBLE, Pairs
+from fastml._drivers.screening import EUCLIDEAN
+from fastml._kernels import cluster_sums, distances, scan
+from fastml._kernels.cluster_sums import Members, Sums
+from fastml._kernels.collect import Improvements
+from fastml._kernels.sparse import as_csr
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import run_blocks
+
+# Below this many multiplications, preparing the tile takes longer than it saves.
+_TILE_FROM = 400_000
+
+
+class _Points:
+    def __init__(self, X: Any, row_cost: float) -> None:
+        self.X, self.row_cost = X, row_cost
+        self.n_rows, self.n_columns = X.shape
+
+    def squares_to(self, centres: Array) -> Callable[[slice], Array]:
+        """Return a function that gives the squared distances from some rows to every centre."""
+        raise NotImplementedError
+
+    def each_step(self, use: Callable[[slice, Array], object], centres: Array, label: str) -> None:
+        """Call use(some rows, their squared distances to every centre), for all rows."""
+        squares = self.squares_to(centres)
+
+        def run(block: slice) -> None:
+            for rows in pairwise.steps(block, len(centres) + int(self.row_cost)):
+                use(rows, squares(rows))
+
+        run_blocks(run, self.n_rows, (len(centres) + 8) * (1 + self.row_cost / 8), label=label)
+
+    def distances(self, centres: Array, finish: Callable[[Array], Array]) -> Array:
+        dtype = np.result_type(self.X.dtype, np.float32) if self.X.dtype.kind == "f" else np.float64
+        require_memory(self.n_rows * len(centres) * 4, "The distances to all centres")
+        out = np.empty((self.n_rows, len(centres)), dtype)
+        self.each_step(
+            lambda rows, squares: np.copyto(out[rows], finish(squares)), centres, "transform"
+        )
+        return out
+
+
+class DensePoints(_Points):
+    def __init__(self, X: Array, n_centres: int) -> None:
+        super().__init__(X, X.shape[1] / 2)
+        self.n_centres = n_centres
+
+    @functools.cached_property
+    def coded(self) -> CodedRows:
+        return CodedRows(self.X, EUCLIDEAN.wants_bytes(self.n_columns))
+
+    def take(self, rows: Array) -> Array:
+        return self.X[rows].astype(np.float64)
+
+    def anchors(self, centres: Array) -> Array:
+        return centres
+
+    def add(self, members: Members, anchors: Array, sums: Sums) -> None:
+        cluster_sums.add_dense(self.X, members, anchors, sums)
+
+    def squares_to(self, centres: Array) -> Callable[[slice], Array]:
+        squares = pairwise.SquaresTo(centres)
+        return lambda rows: squares(self.X[rows])
+
+    def own_squares(self, labels: Array, centres: Array) -> Array:
+        out = np.empty(self.n_rows)
+        run_blocks(
+            lambda rows: distances.squares_to_own_centre(
+                self.X[rows], labels[rows], centres, out[rows]
+            ),
+            self.n_rows,
+            2 + self.row_cost / 2,
+        )
+        return out
+
+    def nearest(self, centres: Array) -> Array:
+        if self._is_small(len(centres)) or self.n_rows < 4 * len(centres):
+            found = Flat(EUCLIDEAN, centres).nearest(self.X, 1, ALL_VISIBLE)
+            return found.rows[:, 0].astype(np.int32)
+        return assignment.nearest_centres(self.X, centres)
+
+    def assignment(self, centres: Array) -> "Assignment":
+        if self._is_small(len(centres)):
+            return PlainAssignment(self)
+        return DenseAssignment(self.coded, centres)
+
+    def improver(self, candidates: Array, squares: Array) -> Callable[[slice], Pairs]:
+        """Return a function that finds where candidates are nearer to some rows than `squares`."""
+        is_small = self._is_small(self.n_centres)
+        scanner = None if is_small else Scanner(EUCLIDEAN, self.coded.screen, candidates)
+
+        def find(block: slice) -> Pairs:
+            rows = scan.Rows(self.X, block.start, block.stop, ALL_VISIBLE)
+            search: Callable[..., object]
+            if scanner is None:
+                search = functools.partial(scan.scan_directly, EUCLIDEAN.metric, rows, candidates)
+            else:
+                search = functools.partial(
+                    scanner.scan, rows, screening.part_of(self.coded.coded, block)
+                )
+            expected = (block.stop - block.start) * min(len(candidates), 16)
+            return Pairs(*results.collect_pairs(search, squares, expected, Improvements)[2:])
+
+        return find
+
+    def _is_small(self, n_centres: int) -> bool:
+        return self.n_rows * n_centres * (self.n_columns + 16) < _TILE_FROM
+
+
+class SparsePoints(_Points):
+    def __init__(self, X: Any) -> None:
+        super().__init__(X, 2 * X.nnz / X.shape[0])
+        self.csr = as_csr(X)
+
+    def take(self, rows: Array) -> Array:
+        return self.X[rows].toarray().astype(np.float64)
+
+    def anchors(self, centres: Array) -> Array:
+        return np.zeros_like(centres)
+
+    def add(self, members: Members, anchors: Array, sums: Sums) -> None:
+        cluster_sums.add_sparse(self.csr, members, sums)
+
+    def squares_to(self, centres: Array) -> Callable[[slice], Array]:
+        by_column, norms = np.ascontiguousarray(centres.T), np.einsum("ij,ij->i", centres, centres)
+
+        def squares(rows: slice) -> Array:
+            out = np.empty((rows.stop - rows.start, len(centres)))
+            cluster_sums.sparse_squares(self.csr, rows.start, by_column, norms, out)
+            return out
+
+        return squares
+
+    def own_squares(self, labels: Array, centres: Array) -> Array:
+        out = np.empty(self.n_rows)
+
+        def pick(rows: slice, squares: Array) -> None:
+            out[rows] = squares[np.arange(len(squares)), labels[rows]]
+
+        self.each_step(pick, centres, "")
+        return out
+
+    def nearest(self, centres: Array) -> Array:
+        labels = np.empty(self.n_rows, np.int32)
+        self.each_step(
+            lambda rows, squares: np.copyto(labels[rows], squares.argmin(axis=1), "unsafe"),
+            centres,
+            "predict",
+        )
+        return labels
+
+    def assignment(self, centres: Array) -> "Assignment":
+        return PlainAssignment(self)
+
+    def improver(self, candidates: Array, squares: Array) -> Callable[[slice], Pairs]:
+        to_candidates = self.squares_to(candidates)
+
+        def find(block: slice) -> Pairs:
+            found = to_candidates(block)
+            rows, probes = np.nonzero(found < squares[block, None])
+            numbers = (rows + block.start).astype(np.int32)
+            return Pairs(probes.astype(np.int32), numbers, found[rows, probes])
+
+        return find
+
+
+Points: TypeAlias = DensePoints | SparsePoints
+
+
+class PlainAssignment:
+    """Labels that are worked out afresh each time."""
+
+    def __init__(self, points: Points) -> None:
+        self.points, self.labels = points, np.zeros(points.n_rows, np.int32)
+
+    def update(self, centres: Array) -> None:
+        self.labels[:] = self.points.nearest(centres)
+
+    def relabel(self, rows: Array, labels: Array) -> None:
+        self.labels[rows] = labels
+
+
+Assignment: TypeAlias = PlainAssignment | DenseAssignment

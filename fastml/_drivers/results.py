@@ -1,0 +1,97 @@
+"""Allocate, join and order what collectors hold."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._kernels import collect
+from fastml._kernels.collect import NO_ROW, Nearest, Visibility, Within
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import run_blocks
+
+ALL_VISIBLE = Visibility(np.empty(0, np.uint32), 0)
+
+
+class Pairs(NamedTuple):
+    probes: Array
+    rows: Array
+    distances: Array
+
+
+def empty_nearest(n_probes: int, k: int) -> Nearest:
+    nearest = Nearest(np.empty((n_probes, k)), np.empty((n_probes, k), np.int64))
+    nearest.distances.fill(np.inf)
+    nearest.rows.fill(NO_ROW)
+    return nearest
+
+
+def nearest_of(nearest: Nearest, probes: slice) -> Nearest:
+    return Nearest(nearest.distances[probes], nearest.rows[probes])
+
+
+def sort_nearest(nearest: Nearest) -> None:
+    n_probes, k = nearest.rows.shape
+    run_blocks(lambda block: collect.sort_nearest(nearest_of(nearest, block)), n_probes, 20 * k)
+
+
+def merge_nearest(nearest: Nearest, other: Nearest) -> None:
+    run_blocks(
+        lambda block: collect.merge_nearest(nearest_of(nearest, block), *nearest_of(other, block)),
+        len(other.rows),
+        10 * other.rows.shape[1],
+    )
+
+
+def collect_pairs(
+    search: Callable[[Within], object], limits: Array, expected: int, kind: type[Within] = Within
+) -> Within:
+    """Run a search, and again with room for all of its pairs if it finds more than expected."""
+    while True:
+        buffers = np.empty(expected, np.int32), np.empty(expected, np.int32), np.empty(expected)
+        pairs = kind(limits, np.zeros(1, np.int64), *buffers)
+        search(pairs)
+        count = int(pairs.found[0])
+        if count <= expected:
+            return kind(limits, pairs.found, *(buffer[:count] for buffer in buffers))
+        expected = count
+
+
+class PairList:
+    """Gathers the pairs of a radius search from many threads, as long as they fit in memory."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.parts: list[Pairs] = []
+        self.count = 0
+        self.expected = 1 << 16
+
+    def gather(self, search: Callable[[Within], object], probes: Array) -> None:
+        """Keep what a search finds for the probes that have these numbers."""
+        found = collect_pairs(search, np.full(len(probes), self.limit), self.expected)
+        self.expected = max(self.expected, 2 * len(found.rows))
+        self.count += len(found.rows)
+        require_memory(64 * self.count, "The neighbours within this radius")
+        self.parts.append(Pairs(probes[found.probes], found.rows.copy(), found.distances.copy()))
+
+    def joined(self) -> Pairs:
+        return join_pairs(self.parts)
+
+
+def join_pairs(parts: Sequence[Pairs]) -> Pairs:
+    none = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+    return Pairs(*map(np.concatenate, zip(none, *parts, strict=True)))
+
+
+def sort_pairs(pairs: Pairs, n_probes: int) -> tuple[Array, Array, Array]:
+    """Return starts, rows and distances: each probe's pairs together, and the nearest first."""
+    starts = np.zeros(n_probes + 2, np.int64)
+    rows, distances = np.empty_like(pairs.rows), np.empty_like(pairs.distances)
+    collect.group_pairs(*pairs, starts, rows, distances)
+    run_blocks(
+        lambda block: collect.sort_groups(starts[block.start : block.stop + 1], rows, distances),
+        n_probes,
+        10 + 50 * len(rows) / max(n_probes, 1),
+    )
+    return starts[:-1], rows, distances

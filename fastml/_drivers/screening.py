@@ -1,0 +1,148 @@
+"""Prepare rows and probes for the tile."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._kernels import bounds, codes, distances, terms
+from fastml._kernels.codes import Coded, Screen
+from fastml._kernels.distances import Metric
+from fastml._runtime import target
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
+from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
+
+# With fewer columns, bytes save less time than their looser bounds cost.
+BYTES_FROM_COLUMNS = 24
+# Bytes give way to float32 once this share of the pairs is re-scored in vain.
+MOST_WASTE = 0.04
+_SAMPLE_ROWS = 256
+
+
+class Measure(NamedTuple):
+    """A metric over dense rows, and how to screen for it."""
+
+    metric: Metric
+    bound: Callable[[float, float], bounds.Bound] | None  # None if it cannot be screened
+    coder: codes.Coder = codes.Coder(terms.PRODUCT)
+    probe_dtype: Any = np.float64
+
+    def wants_bytes(self, n_columns: int) -> bool:
+        is_product = type(self.coder.term) is terms.Term
+        return is_product and n_columns >= BYTES_FROM_COLUMNS and target.current().has_fast_bytes
+
+
+def _summing(term: terms.Term, coder: Callable[..., codes.Coder] = codes.Coder) -> Measure:
+    return Measure(Metric(term), bounds.Bound, coder(term))
+
+
+EUCLIDEAN = Measure(distances.Euclidean(terms.SQUARE), bounds.Ball)
+COSINE = Measure(distances.Cosine(terms.PRODUCT), bounds.Ball)
+INNER_PRODUCT = Measure(distances.InnerProduct(terms.PRODUCT), bounds.Halfspace)
+MANHATTAN = _summing(terms.Absolute())
+CHEBYSHEV = _summing(terms.Largest())
+HAMMING = _summing(terms.Mismatch(), codes.RawCoder)
+PACKED_HAMMING = Measure(
+    distances.PackedHamming(terms.BitMismatch()),
+    bounds.Bound,
+    codes.RawCoder(terms.BitMismatch()),
+    np.int32,
+)
+NAN_EUCLIDEAN = Measure(
+    distances.NanEuclidean(terms.SquareIfPresent()),
+    bounds.Bound,
+    codes.GapCoder(terms.SquareIfPresent()),
+)
+
+
+def minkowski(p: float) -> Measure:
+    return Measure(Metric(terms.Power(float(p))), None)
+
+
+def float_screen(measure: Measure, X: Array) -> Screen:
+    """Return a float32 screen for rows like these. They affect only how much it rules out."""
+    assert measure.bound is not None
+    n_columns = X.shape[1]
+    slack = (n_columns + 32) * 2.0**-23
+    bound = measure.bound(slack, slack)
+    least_error = 1e-12  # covers underflow
+    if isinstance(measure.coder, codes.RawCoder):
+        return Screen(measure.coder, bound, np.zeros(n_columns), 1.0, least_error)
+
+    sample = X[:: -(-len(X) // _SAMPLE_ROWS)].astype(np.float64)
+    is_cosine = isinstance(measure.metric, distances.Cosine)
+    if is_cosine:
+        sample /= np.maximum(np.linalg.norm(sample, axis=1, keepdims=True), 1e-300)
+    is_centred = measure.bound is not bounds.Halfspace
+    centre = _trimmed_mean(sample) if is_centred else np.zeros(n_columns)
+    spreads = np.sort(np.fmax.reduce(np.abs(sample - centre), axis=1, initial=0))
+    spread = spreads[len(spreads) // 2] or spreads[-1] or 1.0
+    scale = float(1 / max(spread, 1e-150))
+    if is_cosine:
+        least_error += (n_columns + 8) * 2.0**-52 * scale  # covers making unit vectors
+    return Screen(measure.coder, bound, centre, scale, least_error)
+
+
+def _trimmed_mean(sample: Array) -> Array:
+    cut = len(sample) // 20
+    kept = np.sort(sample, axis=0)[cut : len(sample) - cut]
+    present = kept == kept
+    return kept.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
+
+
+def byte_screen(screen: Screen) -> Screen:
+    """Return the screen that codes the same rows as bytes."""
+    if target.current().sums_bytes_in_pairs:
+        # Rounding adds at most 4 to the norm of 64 codes.
+        coder = codes.ByteCoder(terms.ByteProduct(run=terms.PAIRED_RUN), 128, 127.0, 176.0)
+    else:
+        coder = codes.ByteCoder(terms.ByteProduct(), 128, 127.0)
+    return screen._replace(coder=coder, bound=screen.bound._replace(typical_error=0.012))
+
+
+def allocate_codes(measure: Measure, screen: Screen, n_rows: int) -> Coded:
+    depth = len(screen.centre)
+    dtype: Any = np.int32 if measure.probe_dtype is np.int32 else np.float32
+    if isinstance(screen.coder, codes.ByteCoder):
+        depth, dtype = -(-depth // 4), np.int32
+    return Coded(np.empty((n_rows, depth), dtype), *np.empty((3, n_rows), np.float32))
+
+
+def part_of(coded: Coded, rows: slice) -> Coded:
+    return Coded(*(array[rows] for array in coded))
+
+
+def encode_into(measure: Measure, screen: Screen, X: Array, coded: Coded) -> None:
+    width = -(-X.shape[1] // MOST_LANES) * MOST_LANES
+    as_bytes = np.zeros(width, np.uint8)
+    scratch = codes.Scratch(np.zeros(width, np.float32), as_bytes, as_bytes.view(np.int32))
+    codes.encode(measure.metric, screen, X, scratch, coded)
+
+
+def encode_rows(measure: Measure, screen: Screen, X: Array) -> Coded:
+    coded = allocate_codes(measure, screen, len(X))
+    run_blocks(
+        lambda rows: encode_into(measure, screen, X[rows], part_of(coded, rows)),
+        len(X),
+        20 + X.shape[1] / 2,
+    )
+    return coded
+
+
+def encode_probes(measure: Measure, screen: Screen, probes: Array) -> Coded:
+    if isinstance(screen.coder, codes.ByteCoder):
+        largest = 63.0 if target.current().sums_bytes_in_pairs else 127.0
+        screen = screen._replace(coder=screen.coder._replace(zero=0, largest=largest))
+    return encode_rows(measure, screen, probes)
+
+
+def pack_panels(probes: Array) -> Array:
+    """Lay probes out as panels[p, column, lane], padded with zeros."""
+    (count, depth), lanes = probes.shape, lanes_of(probes.dtype)
+    whole, rest = divmod(count, lanes)
+    panels = aligned_zeros((whole + bool(rest), depth, lanes), probes.dtype)
+    panels[:whole] = probes[: whole * lanes].reshape(whole, lanes, depth).transpose(0, 2, 1)
+    if rest:
+        panels[whole, :, :rest] = probes[whole * lanes :].T
+    return panels

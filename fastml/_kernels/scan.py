@@ -1,0 +1,137 @@
+"""Exact search by looking at every row: directly, or after the tile has screened the pairs."""
+
+from typing import NamedTuple
+
+from fastml._kernels.codes import Coded, Screen
+from fastml._kernels.collect import Collector, Visibility
+from fastml._kernels.distances import Metric
+from fastml._kernels.tile import BATCH
+from fastml._runtime.kernel import helper, kernel
+from fastml._runtime.kinds import Array, Output
+from fastml._runtime.vector import bits, fma, lanes, load, lowest_bit, minimum, splat
+
+
+class Rows(NamedTuple):
+    """The rows X[start:stop], as far as they are visible."""
+
+    X: Array
+    start: int
+    stop: int
+    visibility: Visibility
+
+
+class Terms(NamedTuple):
+    """One side of the test in bounds.py."""
+
+    scales: Output
+    biases: Output
+    reaches: Output
+
+
+class Probes(NamedTuple):
+    values: Array
+    coded: Coded
+    panels: Array
+    terms: Terms
+
+
+class Batch(NamedTuple):
+    """Scratch for BATCH rows."""
+
+    chosen: Output
+    terms: Terms
+    totals: Output
+
+
+@kernel
+def scan_directly(metric: Metric, rows: Rows, probes: Array, collector: Collector) -> None:
+    for start in range(rows.start, rows.stop, BATCH):
+        for p in range(len(probes)):
+            probe = probes[p]
+            summary = metric.summary(probe)
+            for row in range(start, minimum(start + BATCH, rows.stop)):
+                distance = metric.distance(rows.X[row], probe, summary)
+                if collector.wants(p, row, distance) and rows.visibility.shows(row):
+                    collector.keep(p, row, distance)
+
+
+@kernel
+def scan_screened(
+    metric: Metric,
+    screen: Screen,
+    rows: Rows,
+    coded: Coded,
+    probes: Probes,
+    batch: Batch,
+    collector: Collector,
+) -> int:
+    """`coded` holds the rows from rows.start on. Return how many pairs were re-scored in vain."""
+    wasted, width = 0, lanes(batch.totals)
+    for p in range(len(probes.values)):
+        _set_limit(metric, screen, probes, p, collector.limit(p))
+    at = 0
+    while at < rows.stop - rows.start:
+        count = 0
+        while count < BATCH and at < rows.stop - rows.start:
+            if rows.visibility.shows(rows.start + at):
+                limit = metric.in_code_units(collector.row_limit(rows.start + at), screen.scale)
+                _put(batch.terms, count, screen.bound.for_row(*_facts(coded, at), limit))
+                batch.chosen[count] = at
+                count += 1
+            at += 1
+        for panel in range(len(probes.panels)):
+            chosen = batch.chosen[:count]
+            screen.coder.compare(coded.codes, chosen, probes.panels[panel], batch.totals, 0)
+            i, survivors = _next_survivors(batch, 0, count, probes.terms, panel * width)
+            while survivors:
+                p, row = panel * width + lowest_bit(survivors), rows.start + chosen[i]
+                if p < len(probes.values):
+                    wasted += _rescore(metric, screen, rows.X, row, probes, p, collector)
+                survivors &= survivors - 1
+                if not survivors:
+                    i, survivors = _next_survivors(batch, i + 1, count, probes.terms, panel * width)
+    return wasted
+
+
+@helper
+def _next_survivors(batch: Batch, start: int, stop: int, terms: Terms, first: int) -> tuple:
+    """Return the next row that some probes of a panel cannot rule out, and those probes as bits."""
+    scales, biases = load(terms.scales, first), load(terms.biases, first)
+    reaches = load(terms.reaches, first)
+    for i in range(start, stop):
+        totals = load(batch.totals, i * batch.totals.shape[1]) * scales
+        scores = fma(totals, splat(batch.terms.scales, i), biases + splat(batch.terms.biases, i))
+        survivors = bits(~(scores > reaches * splat(batch.terms.reaches, i)))
+        if survivors:
+            return i, survivors
+    return stop, 0
+
+
+@helper
+def _rescore(
+    metric: Metric, screen: Screen, X: Array, row: int, probes: Probes, p: int, collector: Collector
+) -> int:
+    distance = metric.distance(X[row], probes.values[p], metric.summary(probes.values[p]))
+    if not collector.wants(p, row, distance):
+        return 1
+    limit = collector.limit(p)
+    collector.keep(p, row, distance)
+    if collector.limit(p) != limit:
+        _set_limit(metric, screen, probes, p, collector.limit(p))
+    return 0
+
+
+@helper
+def _set_limit(metric: Metric, screen: Screen, probes: Probes, p: int, limit: float) -> None:
+    limit = metric.in_code_units(limit, screen.scale)
+    _put(probes.terms, p, screen.bound.for_probe(*_facts(probes.coded, p), limit))
+
+
+@helper
+def _facts(coded: Coded, i: int) -> tuple[float, float, float]:
+    return coded.steps[i] * 1.0, coded.squares[i] * 1.0, coded.errors[i] * 1.0
+
+
+@helper
+def _put(terms: Terms, i: int, values: tuple) -> None:
+    terms.scales[i], terms.biases[i], terms.reaches[i] = values

@@ -1,0 +1,133 @@
+"""The metrics by name: how each reads its input, what the kernels compute, and the final step."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._core import categories, frames, params
+from fastml._core.categories import Codebooks
+from fastml._core.matrices import as_numbers, check_matrix, check_shape, densified
+from fastml._drivers import screening
+from fastml._drivers.screening import Measure
+from fastml._kernels import overlaps
+from fastml._runtime.kinds import Array
+
+_SKIP_GAPS = 'Fill in the missing values, or use metric="nan_euclidean", which skips them.'
+
+
+def _same(values: Any) -> Any:
+    return values
+
+
+class Metric(NamedTuple):
+    name: str
+    dense: Measure | None
+    sparse: overlaps.InnerProduct | None = None
+    suits_trees: bool = False
+    finish: Callable[[Array], Array] = _same  # from a reduced distance to the true one
+    reduce: Callable[[float], float] = _same  # and back
+    p: float | None = None
+
+    def read(self, data: Any, name: str, books: Codebooks, learn: bool, is_first: bool) -> Any:
+        """Return a checked matrix with the user's columns."""
+        if self.name == "hamming":
+            if frames.is_sparse(data):
+                data = densified(check_matrix(data, name, least_rows=0))
+            return categories.encode(data, name, books, learn, is_first)
+        if self.name == "hamming_packed":
+            return _checked_bytes(data, name)
+        if_missing = None if self.name == "nan_euclidean" else _SKIP_GAPS
+        return check_matrix(data, name, if_missing=if_missing, keep_bytes=True, least_rows=0)
+
+    def embed(self, X: Array, name: str) -> Array:
+        """Return the dense rows that the kernels compare."""
+        if self.name == "haversine":
+            return _unit_vectors(X, name)
+        if self.name == "hamming_packed":
+            padding = -X.shape[1] % 4
+            return (np.pad(X, ((0, 0), (0, padding))) if padding else X).view(np.int32)
+        return X
+
+    def embedded_columns(self, n_columns: int) -> int:
+        return {"haversine": 3, "hamming_packed": -(-n_columns // 4)}.get(self.name, n_columns)
+
+
+def _checked_bytes(data: Any, name: str) -> Array:
+    X = as_numbers(data, name)
+    check_shape(X.shape, name, 0)
+    fits = X.dtype.itemsize == 1 or ((X >= 0) & (X <= 255) & (X % 1 == 0)).all()
+    if X.dtype == bool or not fits:
+        raise ValueError(
+            f'metric="hamming_packed" takes bytes, as np.packbits({name}, axis=1) makes them. '
+            'For one value in each column, use metric="hamming".'
+        )
+    return np.ascontiguousarray(X, np.uint8)
+
+
+def _unit_vectors(X: Array, name: str) -> Array:
+    """The chord between two points of a sphere has the order of the arc."""
+    if X.shape[1] != 2:
+        raise ValueError(f"haversine needs latitude and longitude, but {name} has shape {X.shape}.")
+    latitude, longitude = np.ascontiguousarray(X.T, np.float64)
+    if (np.abs(latitude) > math.pi / 2 + 1e-6).any() or (np.abs(longitude) > math.tau + 1e-6).any():
+        raise ValueError(
+            f"haversine takes latitude and then longitude, in radians, and {name} is out of that "
+            "range. Convert degrees with np.radians."
+        )
+    ring = np.cos(latitude)
+    return np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
+
+
+def _arc(chord_squares: Array) -> Array:
+    arcs = 2 * np.arcsin(np.minimum(np.sqrt(chord_squares) / 2, 1))
+    return np.where(np.isinf(chord_squares), np.inf, arcs)
+
+
+def _chord_square(arc: float) -> float:
+    return (2 * math.sin(arc / 2)) ** 2 if arc < math.pi else math.inf
+
+
+def _square(distance: float) -> float:
+    return distance * distance
+
+
+_METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("euclidean", screening.EUCLIDEAN, overlaps.Euclidean(), True, np.sqrt, _square),
+        Metric("sqeuclidean", screening.EUCLIDEAN, overlaps.Euclidean(), True),
+        Metric("manhattan", screening.MANHATTAN, overlaps.Manhattan(), True),
+        Metric("chebyshev", screening.CHEBYSHEV, None, True),
+        Metric("haversine", screening.EUCLIDEAN, None, True, _arc, _chord_square),
+        Metric("cosine", screening.COSINE, overlaps.Cosine()),
+        Metric("inner_product", screening.INNER_PRODUCT, overlaps.InnerProduct()),
+        Metric("jaccard", None, overlaps.Jaccard()),
+        Metric("hamming", screening.HAMMING),
+        Metric("hamming_packed", screening.PACKED_HAMMING),
+        Metric("nan_euclidean", screening.NAN_EUCLIDEAN, None, False, np.sqrt, _square),
+    )
+}
+_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
+_BY_POWER = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+NAMES = params.one_of(*_METRICS, "minkowski", *_ALIASES)
+
+
+def find_metric(name: str, p: float | None = None) -> Metric:
+    NAMES.check("metric", name)
+    if name != "minkowski":
+        params.NONE.check(f'p belongs to metric="minkowski", so with {name!r} it', p)
+        return _METRICS[_ALIASES.get(name, name)]
+    power = 2 if p is None else p
+    params.POSITIVE.check("p", power)
+    if power in _BY_POWER:
+        return _METRICS[_BY_POWER[power]]
+    return Metric(
+        name,
+        screening.minkowski(power),
+        suits_trees=True,
+        finish=lambda totals: totals ** (1 / power),
+        reduce=lambda radius: float(np.float64(radius) ** power),
+        p=float(power),
+    )
