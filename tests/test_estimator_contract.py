@@ -1,0 +1,277 @@
+"""What every estimator promises."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse as sp
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier, is_clusterer
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks as checks
+from sklearn.utils._test_common.instance_generator import PER_ESTIMATOR_XFAIL_CHECKS
+from support import ESTIMATORS, answers, make
+
+import fastml
+from fastml.cluster import KMeans
+from fastml.neighbors import KNeighborsClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore:Estimator .* does not inherit")
+every_estimator = pytest.mark.parametrize("cls", ESTIMATORS)
+NAMES = ["a", "b", "c", "d"]
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.integers(0, 120, (90, 4)).astype(float)
+    return X, (X[:, 0] // 40).astype(int)
+
+
+def assert_same(got, wanted, rtol=1e-9):
+    for part, wanted_part in zip(got, wanted, strict=True):
+        assert_allclose(part, wanted_part, rtol)
+
+
+@every_estimator
+def test_scikit_learn_checks(cls):
+    theirs = {known.__name__: marks for known, marks in PER_ESTIMATOR_XFAIL_CHECKS.items()}
+    checks.check_estimator(cls(), expected_failed_checks=theirs.get(cls.__name__), on_skip=None)
+
+
+@every_estimator
+def test_checks_that_scikit_learn_skips_for_outsiders(cls):
+    named = [checks.check_dataframe_column_names_consistency]
+    if is_clusterer(cls()):
+        named += [checks.check_clustering, checks.check_clusterer_compute_labels_predict]
+    if hasattr(cls, "transform"):
+        named += [
+            checks.check_get_feature_names_out_error,
+            checks.check_transformer_get_feature_names_out,
+            checks.check_transformer_get_feature_names_out_pandas,
+            checks.check_set_output_transform,
+            checks.check_set_output_transform_pandas,
+            checks.check_set_output_transform_polars,
+            checks.check_global_output_transform_pandas,
+            checks.check_global_set_output_transform_polars,
+        ]
+    for check in named:
+        check(cls.__name__, cls())
+
+
+@every_estimator
+def test_namesakes_have_the_same_parameters_and_defaults(cls):
+    module = getattr(sklearn, cls.__module__.split(".")[1])
+    theirs = getattr(module, cls.__name__, cls)().get_params()
+    assert theirs.items() <= cls().get_params().items()
+    assert cls._rules.keys() == cls().get_params().keys()
+
+
+def read_only(X):
+    X = X.copy()
+    X.flags.writeable = False
+    return X
+
+
+def unaligned(X):
+    return np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape)
+
+
+def split_entries(X):
+    whole = sp.csr_array(X / 2)
+    parts = np.repeat(whole.data, 2), np.repeat(whole.indices, 2).astype(np.int64), whole.indptr * 2
+    return sp.csr_array(parts, X.shape)
+
+
+FORMS = {
+    "fortran": np.asfortranarray,
+    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "big-endian": lambda X: X.astype(">f8"),
+    "read-only": read_only,
+    "unaligned": unaligned,
+    "masked": np.ma.masked_invalid,
+    "list": np.ndarray.tolist,
+    **{
+        name: lambda X, name=name: X.astype(name)
+        for name in ("u1", "i1", "i2", "u8", "f2", "f4", "O")
+    },
+    "csc": sp.csc_matrix,
+    "dok": sp.dok_array,
+    "duplicate entries": split_entries,
+    "pandas": lambda X: pd.DataFrame(X, columns=NAMES),
+    "nullable": lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes(),
+    "arrow-backed": lambda X: pd.DataFrame(X, columns=NAMES).astype("double[pyarrow]"),
+    "categorical numbers": lambda X: pd.DataFrame(X, columns=NAMES).astype({"a": "category"}),
+    "sparse columns": lambda X: pd.DataFrame(X, columns=NAMES).astype(pd.SparseDtype(float, 0)),
+    "polars": lambda X: pl.DataFrame(X, NAMES).cast({"a": pl.UInt8, "b": pl.Decimal(9, 2)}),
+    "arrow": lambda X: pa.table(list(X.T), NAMES),
+    "record batch": lambda X: pa.record_batch(list(X.T), NAMES),
+}
+
+
+@every_estimator
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_the_data_gives_the_same_answer(cls, form, data):
+    X, y = data
+    given = FORMS[form](X.copy())
+    before = pickle.dumps(given)
+    assert_same(answers(make(cls).fit(given, y), given), answers(make(cls).fit(X, y), X), 1e-5)
+    assert pickle.dumps(given) == before
+
+
+@every_estimator
+@pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    "move", [lambda X: X + np.array([2.0**30, 0, 0, 0]), lambda X: X * 2.0**-30]
+)
+def test_units_and_origin_change_no_neighbour_or_label(cls, move, wrap, data):
+    X, y = data
+    method = "predict" if hasattr(cls, "predict") else "kneighbors_graph"
+    got = getattr(make(cls).fit(wrap(move(X)), y), method)(wrap(move(X)))
+    assert abs(got - getattr(make(cls).fit(X, y), method)(X)).max() < 1e-12
+
+
+def with_cell(X, value):
+    X = X.astype(object)
+    X[5, 2] = value
+    return X
+
+
+def bad_index(X):
+    X = sp.csr_array(X)
+    X.indices[3] = 10**6
+    return X
+
+
+def bad_coordinate(X):
+    X = sp.coo_array(X)
+    X.row[3] = -7
+    return X
+
+
+BAD_INPUT = [
+    (lambda X: with_cell(X, np.nan), "NaN.* row 5, column 2"),
+    (lambda X: with_cell(X, None), "NaN.* row 5, column 2"),
+    (lambda X: with_cell(X, pd.NA), "NaN.* row 5, column 2"),
+    (lambda X: np.ma.masked_invalid(with_cell(X, np.inf).astype(float)), "NaN.* row 5, column 2"),
+    (lambda X: pd.DataFrame(with_cell(X, None), columns=NAMES).convert_dtypes(), "NaN.*column 'c'"),
+    (lambda X: pl.DataFrame(with_cell(X, None).tolist(), NAMES, orient="row"), "NaN.*column 'c'"),
+    (lambda X: sp.csr_array(with_cell(X, -np.inf).astype(float)), "infinity in row 5, column 2"),
+    (lambda X: with_cell(X, 1e200), "past the limit"),
+    (lambda X: pd.DataFrame(X, columns=NAMES).assign(d="x"), "Column 'd'"),
+    (lambda X: pd.DataFrame(X, columns=NAMES).assign(d=pd.Timestamp(0)), "Column 'd'"),
+    (lambda X: pl.LazyFrame(X), "Collect"),
+    (lambda X: [[1, 2], [3]], "rectangular"),
+    (lambda X: X[:, 0], "Reshape"),
+    (bad_index, "malformed"),
+    (bad_coordinate, "malformed"),
+]
+
+
+@every_estimator
+@pytest.mark.parametrize(("spoil", "message"), BAD_INPUT)
+def test_bad_input_is_named_and_leaves_the_model_as_it_was(cls, spoil, message, data):
+    X, y = data
+    model = make(cls).fit(X, y)
+    before = pickle.dumps(model)
+    for method in {"fit", "partial_fit"} & set(dir(model)):
+        with pytest.raises((ValueError, TypeError), match=message):
+            getattr(model, method)(spoil(X), y)
+    with pytest.raises((ValueError, TypeError), match=message):
+        answers(model, spoil(X))
+    assert pickle.dumps(model) == before
+
+
+@every_estimator
+def test_each_parameter_is_checked_by_name(cls, data):
+    for name in cls().get_params():
+        with pytest.raises(ValueError, match=f"'{name}' parameter"):
+            cls(**{name: "nonsense"}).fit(*data)
+
+
+@every_estimator
+def test_refitting_forgets_old_column_names(cls, data):
+    model = make(cls).fit(pd.DataFrame(data[0], columns=NAMES), data[1]).fit(*data)
+    assert not hasattr(model, "feature_names_in_")
+
+
+@every_estimator
+def test_unfitted_error_is_ours_and_scikit_learns(cls, data):
+    with pytest.raises(NotFittedError) as caught:
+        answers(cls(), data[0])
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), fastml.exceptions.NotFittedError)
+
+
+@every_estimator
+@pytest.mark.kernels
+def test_same_bits_from_one_thread_two_threads_and_four_callers(cls, rng):
+    X = rng.normal(size=(6000, 25)).astype(np.float32)
+    y = X[:, :3].argmax(1)
+    with fastml.config_context(n_threads=1):
+        wanted = answers(make(cls).fit(X, y), X[:500])
+    with fastml.config_context(n_threads=2):
+        model = make(cls).fit(X, y)
+    with ThreadPoolExecutor(4) as pool:
+        for got in pool.map(answers, [model] * 4, [X[:500]] * 4):
+            assert_same(got, wanted, 0)
+
+
+@pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if is_classifier(cls())])
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.array(["a", "b", "c"]),
+        np.array([b"a", b"b", b"c"]),
+        np.array([-1.0, 0.0, 1e9]),
+        np.array(["2020-01-01", "2021-01-01", "2022-01-01"], "M8[D]"),
+        pd.Categorical(["x", "y", "z"], ["z", "y", "x", "unused"]),
+        pd.array([1, 2, 2**60 + 1], "Int64"),
+        pl.Series(["a", "b", "c"], dtype=pl.Categorical),
+        pa.array(["a", "b", "c"]),
+    ],
+)
+def test_labels_of_any_kind(cls, classes, data, tmp_path):
+    X, y = data
+    labels = classes.take(y) if isinstance(classes, pa.Array) else classes[y]
+    fastml.save(make(cls).fit(X, labels), tmp_path / "model")
+    model, plain = fastml.load(tmp_path / "model"), make(cls).fit(X, y)
+    assert_array_equal(model.predict(X), np.asarray(classes)[plain.predict(X)])
+    assert model.score(X, labels) == plain.score(X, y)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["a", None, "b"], "missing"),
+        (["a", np.nan, "b"], "missing"),
+        (pd.array([1, None, 2]), "missing"),
+        (["a", 1, "b"], "one type"),
+        ([0.5, 1, 2], "continuous"),
+    ],
+)
+def test_ambiguous_labels_are_refused(labels, message):
+    with pytest.raises(ValueError, match=message):
+        KNeighborsClassifier().fit(np.eye(3), labels)
+
+
+def test_pipeline_and_grid_search(data):
+    steps = StandardScaler(), KMeans(random_state=0), KNeighborsClassifier()
+    pipeline = make_pipeline(*steps).set_output(transform="pandas")
+    search = GridSearchCV(pipeline, {"kmeans__n_clusters": [1, 12]}).fit(*data)
+    assert search.best_params_ == {"kmeans__n_clusters": 12}
+    assert search.best_estimator_[-1].feature_names_in_[-1] == "kmeans11"
+
+
+def test_metadata_routing_reaches_fit(data):
+    X, weights = data[0], np.arange(90.0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        step = KMeans(1).set_fit_request(sample_weight="mass")
+        fitted = clone(make_pipeline(step)).fit(X, mass=weights)
+    assert_allclose(fitted[0].cluster_centers_[0], np.average(X, 0, weights))
