@@ -6,7 +6,7 @@ A panel holds one vector's worth of probes (queries or centres), column by colum
 from fastml._kernels.terms import Term
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import Vector, convert, lanes, load, minimum, splat, store
+from fastml._runtime.vector import Vector, convert, lanes, load, minimum, splat, store, unsigned
 
 TILE_ROWS = 6
 # The rows that callers give the tile at a time, so that they and their totals stay in L1.
@@ -25,15 +25,15 @@ def tile(term: Term, rows: Array, chosen: Array, panel: Array, out: Output, colu
         last = minimum(first + term.run, depth)
         start = term.start(panel, first, last)
         for i in range(0, len(chosen), TILE_ROWS):  # a ragged last tile repeats its last row
-            r0 = chosen[i] * depth
-            r1 = chosen[minimum(i + 1, final)] * depth
-            r2 = chosen[minimum(i + 2, final)] * depth
-            r3 = chosen[minimum(i + 3, final)] * depth
-            r4 = chosen[minimum(i + 4, final)] * depth
-            r5 = chosen[minimum(i + 5, final)] * depth
+            r0 = chosen[unsigned(i)] * depth + first
+            r1 = chosen[unsigned(minimum(i + 1, final))] * depth + first
+            r2 = chosen[unsigned(minimum(i + 2, final))] * depth + first
+            r3 = chosen[unsigned(minimum(i + 3, final))] * depth + first
+            r4 = chosen[unsigned(minimum(i + 4, final))] * depth + first
+            r5 = chosen[unsigned(minimum(i + 5, final))] * depth + first
             t0 = t1 = t2 = t3 = t4 = t5 = start
-            for j in range(first, last):
-                probes = load(panel, j * lanes(panel))
+            for j in range(last - first):
+                probes = load(panel, (first + j) * lanes(panel))
                 t0 = term.add(t0, splat(rows, r0 + j), probes)
                 t1 = term.add(t1, splat(rows, r1 + j), probes)
                 t2 = term.add(t2, splat(rows, r2 + j), probes)

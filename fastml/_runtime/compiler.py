@@ -42,7 +42,10 @@ def _translate(function: Callable, arguments: tuple, inline: bool) -> Any:
     flags.error_model, flags.boundscheck, flags.forceinline = "numpy", DEBUG, inline
     typing, context = cpu_target.typing_context, cpu_target.target_context
     library = _UnoptimisedLibrary(context.codegen(), function.__qualname__)
-    return compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library)
+    result = compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library)
+    if not inline:
+        library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
+    return result
 
 
 def _define_call(helper: Helper, *arguments: Any) -> tuple[Any, Callable]:
@@ -50,8 +53,6 @@ def _define_call(helper: Helper, *arguments: Any) -> tuple[Any, Callable]:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         context.add_linking_libs([result.library])
-        if not helper.inline:
-            context.declare_function(builder.module, result.fndesc).attributes.add("noinline")
         return context.call_internal(builder, result.fndesc, signature, values)
 
     return result.signature, emit

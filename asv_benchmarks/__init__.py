@@ -1,0 +1,1 @@
+"""Workloads, timed across commits by asv and beside the peers by race.py."""

@@ -1,0 +1,110 @@
+"""The kernel cache, in new processes, on a copy of the package that the tests may edit."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import finish, run, start
+
+import fastml
+
+CHECK = """
+import sys, numpy as np
+from fastml._kernels.checks import count_outside
+print(count_outside(np.array([1.0, 2.0, 3.0]), 2.0, 1), 'numba' in sys.modules)
+"""
+COMPILED, LOADED = "1 True", "1 False"
+
+
+@pytest.fixture
+def env(tmp_path):
+    shutil.copytree(Path(fastml.__file__).parent, tmp_path / "fastml")
+    return {"FASTML_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": tmp_path, "PYTHONSAFEPATH": 1}
+
+
+def entries(env):
+    return [path for path in env["FASTML_CACHE_DIR"].rglob("*") if path.is_file()]
+
+
+def test_a_changed_source_or_target_is_never_served_stale_code(env):
+    assert [run(CHECK, **env), run(CHECK, **env)] == [COMPILED, LOADED]
+    assert run(CHECK, **env, FASTML_TARGET="generic") == COMPILED
+    package = env["PYTHONPATH"] / "fastml"
+    with (package / "_runtime/vector.py").open("a") as other_file:
+        other_file.write("# changed\n")
+    assert run(CHECK, **env) == COMPILED
+    source = package / "_kernels/checks.py"
+    source.write_text(source.read_text().replace("> limit", ">= limit"))
+    assert run(CHECK, **env) == "2 True"
+
+
+def test_a_damaged_entry_is_replaced(env):
+    run(CHECK, **env)
+    (entry,) = entries(env)
+    whole = entry.read_bytes()
+    for damaged in b"", whole[: len(whole) // 2], whole[:-200] + bytes(200):
+        entry.write_bytes(damaged)
+        assert run(CHECK, **env) == COMPILED
+    assert run(CHECK, **env) == LOADED
+
+
+def test_a_read_only_cache_is_read_and_left_alone(env):
+    run(CHECK, **env)
+    paths = [env["FASTML_CACHE_DIR"], *env["FASTML_CACHE_DIR"].rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    before = [path.stat().st_mtime_ns for path in paths]
+    assert run(CHECK, **env) == LOADED
+    assert [path.stat().st_mtime_ns for path in paths] == before
+
+
+def test_with_nowhere_to_write_kernels_compile_in_memory(env):
+    env["FASTML_CACHE_DIR"].write_text("a file, so that even root can make no folder here")
+    assert [run(CHECK, **env), run(CHECK, **env)] == [COMPILED, COMPILED]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")
+def test_a_cache_that_others_can_write_is_not_trusted(env):
+    run(CHECK, **env)
+    env["FASTML_CACHE_DIR"].chmod(0o777)
+    assert run(CHECK, **env) == COMPILED
+
+
+def test_several_processes_fill_one_cache(env):
+    processes = [start("-c", CHECK, **env) for _ in range(4)]
+    assert {finish(process) for process in processes} <= {COMPILED, LOADED}
+    assert len(entries(env)) == 1 and run(CHECK, **env) == LOADED
+
+
+def test_first_calls_from_four_threads_and_a_fork_meanwhile(env):
+    code = """
+        import os, threading, time, numpy as np
+        from fastml._kernels.checks import count_outside
+        results = []
+        def count(dtype):
+            results.append(count_outside(np.array([1, 2, 3], dtype), 2.0, 1))
+        threads = [threading.Thread(target=count, args=[t]) for t in ("f4", "f8", "f8", "i4")]
+        for thread in threads:
+            thread.start()
+        time.sleep(0.05)
+        if (child := os.fork()) == 0:
+            os._exit(count_outside(np.array([5, 6], "i2"), 2.0, 1))
+        for thread in threads:
+            thread.join()
+        print(results, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run(code, **env) == run(code, **env) == "[1, 1, 1, 1] 2"
+
+
+def test_a_saved_model_answers_without_numba_scipy_or_scikit_learn(tmp_path):
+    code = f"""
+        import sys, numpy as np, fastml
+        X = np.random.default_rng(0).normal(size=(3000, 30))
+        for model in fastml.cluster.KMeans(random_state=0), fastml.neighbors.KNeighborsClassifier():
+            fastml.save(model.fit(X, X[:, 0] > 0), {str(tmp_path / "model")!r})
+            fastml.load({str(tmp_path / "model")!r}).predict(X)
+        print(sorted({{"numba", "scipy", "sklearn"}} & set(sys.modules)))
+    """
+    run(code)
+    assert run(code) == "[]"
