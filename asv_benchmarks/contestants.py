@@ -48,7 +48,11 @@ def searcher(library, X, metric, algorithm):
                 return np.split(found.indices, found.indptr[1:-1])
 
             return lambda: X.T.tocsr(), search
-    params = {"metric": metric, "n_jobs": -1, "algorithm": "auto" if library == "fastml" else algorithm}
+    params = {
+        "metric": metric,
+        "n_jobs": -1,
+        "algorithm": "auto" if library == "fastml" else algorithm,
+    }
     model = estimator(library, "neighbors.NearestNeighbors", **params)
     return lambda: model.fit(X), lambda fitted, Q, k: fitted.kneighbors(Q, k)[1]
 

@@ -35,7 +35,9 @@ def measure(name, library):
 
 
 def _environment(library):
-    env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    env = {
+        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
     if library == "faiss":  # its old OpenBLAS falls back to SSE on a CPU that it does not know
         from fastml._runtime.target import host_features
 
@@ -99,7 +101,9 @@ def race_startup():
     for model in startup.MODELS:
         ours, numpy = startup.load_and_answer(model), startup.importing("numpy")
         faster = startup.load_and_answer(model, "sklearn") / ours
-        _row(f"load a {model}, answer one row", _time(ours), f"{ours / numpy:.2f}", _ratio(faster, 7))
+        _row(
+            f"load a {model}, answer one row", _time(ours), f"{ours / numpy:.2f}", _ratio(faster, 7)
+        )
     for model in startup.MODELS:
         _row(f"first {model} fit and predict, empty cache", _time(startup.first_fit(model)), "", "")
 

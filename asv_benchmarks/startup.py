@@ -50,4 +50,6 @@ def load_and_answer(model, package="fastml"):
             load = f"pickle.load(open({path}, 'rb'))"
         seconds(_DATA + _FITS[model].format(package) + save)
         module = "fastml" if package == "fastml" else "pickle"
-        return seconds(f"{_ROW}import {module}; {load}.predict(row)", 15 if module == "fastml" else 4)
+        return seconds(
+            f"{_ROW}import {module}; {load}.predict(row)", 15 if module == "fastml" else 4
+        )

@@ -30,7 +30,9 @@ def _distances(X, q, metric):
     from scipy.spatial.distance import cdist
 
     name = {"manhattan": "cityblock"}.get(metric, metric)
-    return np.concatenate([cdist(X[at : at + 4096], [q], name) for at in range(0, len(X), 4096)])[:, 0]
+    return np.concatenate([cdist(X[at : at + 4096], [q], name) for at in range(0, len(X), 4096)])[
+        :, 0
+    ]
 
 
 def search(make, n_queries, library, k=10, metric="euclidean", algorithm="brute", build=False):
@@ -70,8 +72,10 @@ def kmeans(make, k, method, library, n_rows=None, **params):
     X = make()
     model = contestants.estimator(library, "cluster.KMeans", n_clusters=k, random_state=0, **params)
     if method != "fit":
-        model.set_params(init=X[:k], n_init=1, max_iter=1).fit(X[: 20 * k])
-    return partial(getattr(model, method), X[:n_rows]), lambda _: _inertia(X, model.cluster_centers_)
+        model.set_params(init=X[:k], n_init=1, max_iter=1).fit(X[: 50 * k])
+    return partial(getattr(model, method), X[:n_rows]), lambda _: _inertia(
+        X, model.cluster_centers_
+    )
 
 
 def neighbours(make, name, method, n_queries, library, frame=None):
@@ -82,7 +86,9 @@ def neighbours(make, name, method, n_queries, library, frame=None):
         rows = __import__(frame).DataFrame({f"x{j}": column for j, column in enumerate(rows.T)})
     held = max(n_queries, 50)
     X, Q = rows[:-held], rows[-held:]
-    model = contestants.estimator(library, f"neighbors.{name}", n_jobs=-1 if n_queries > 100 else None)
+    model = contestants.estimator(
+        library, f"neighbors.{name}", n_jobs=-1 if n_queries > 100 else None
+    )
     model.fit(X, y[:-held])
     if method == "fit":
         return partial(model.fit, X, y[:-held]), lambda _: 1 - model.score(Q, y[-held:])
@@ -125,15 +131,23 @@ WORKLOADS = {
     ),
     "10-NN, 200k x 128, 1 query": _workload(search, _noise(200_001, 128), 1, peers=WITH_FAISS),
     "10-NN, 200k x 128, 20 queries": _workload(search, _noise(200_020, 128), 20, peers=WITH_FAISS),
-    "KD-tree build, 2M x 3": _workload(search, _POINTS, 500_000, build=True, targets=(2, 8), **_TREE),
+    "KD-tree build, 2M x 3": _workload(
+        search, _POINTS, 500_000, build=True, targets=(2, 8), **_TREE
+    ),
     "KD-tree 10-NN, 500k queries": _workload(search, _POINTS, 500_000, targets=(2, 8), **_TREE),
-    "KD-tree 10-NN, float64, 300k x 6": _workload(search, _blobs(330_000, 6, 20, "f8"), 30_000, **_TREE),
+    "KD-tree 10-NN, float64, 300k x 6": _workload(
+        search, _blobs(330_000, 6, 20, "f8"), 30_000, **_TREE
+    ),
     "sparse 10-NN, 200k documents": _workload(search, _DOCUMENTS, 1000, **_TEXT),
     "sparse 10-NN, WordNet glosses": _workload(search, data.glosses, 1000, **_TEXT),
     "k-means, 1M x 16 blobs, k=64": _workload(lloyd, _blobs(10**6, 16, 64), 64, **_EXACT),
     "k-means, 1M x 16 noise, k=64": _workload(lloyd, _noise(10**6, 16), 64, **_EXACT),
-    "k-means, 200k x 128 blobs, k=1024": _workload(lloyd, _blobs(200_000, 128, 256), 1024, **_MANY_CENTRES),
-    "k-means, 200k x 128 noise, k=1024": _workload(lloyd, _noise(200_000, 128), 1024, **_MANY_CENTRES),
+    "k-means, 200k x 128 blobs, k=1024": _workload(
+        lloyd, _blobs(200_000, 128, 256), 1024, **_MANY_CENTRES
+    ),
+    "k-means, 200k x 128 noise, k=1024": _workload(
+        lloyd, _noise(200_000, 128), 1024, **_MANY_CENTRES
+    ),
     "k-means, Fashion-MNIST, k=100": _workload(lloyd, data.fashion, 100, **_MANY_CENTRES),
     "k-means, float64, 2M x 3, k=8": _workload(lloyd, _noise(2 * 10**6, 3, "f8"), 8),
     "k-means, 50k documents, k=20": _workload(lloyd, partial(data.documents, 50_000, 30_000), 20),
@@ -141,12 +155,16 @@ WORKLOADS = {
     "k-means fit, 100 rows": _workload(kmeans, _blobs(100, 4, 8, "f8"), 8, "fit"),
     "k-means predict, 1M x 16, k=64": _workload(kmeans, _blobs(10**6, 16, 64), 64, "predict"),
     "k-means predict, 1 row": _workload(kmeans, _blobs(2000, 16, 64), 64, "predict", n_rows=1),
-    "k-means transform, 200k x 64, k=100": _workload(kmeans, _blobs(200_000, 64, 64), 100, "transform"),
+    "k-means transform, 200k x 64, k=100": _workload(
+        kmeans, _blobs(200_000, 64, 64), 100, "transform"
+    ),
     "kNN predict, 1 row of 10k x 20": _workload(
         neighbours, _noise(10_050, 20, "f8"), _CLASSIFIER, "predict", 1, targets=(1, 10)
     ),
     "kNN fit, 100 rows": _workload(neighbours, _noise(150, 4, "f8"), _CLASSIFIER, "fit", 50),
-    "kNN predict, 100 rows": _workload(neighbours, _noise(200, 4, "f8"), _CLASSIFIER, "predict", 100),
+    "kNN predict, 100 rows": _workload(
+        neighbours, _noise(200, 4, "f8"), _CLASSIFIER, "predict", 100
+    ),
     "kNN predict_proba, pandas, 50k x 30": _workload(
         neighbours, _noise(60_000, 30, "f8"), _CLASSIFIER, "predict_proba", 10_000, frame="pandas"
     ),
@@ -154,7 +172,12 @@ WORKLOADS = {
         neighbours, _noise(300_000, 4, "f8"), _REGRESSOR, "predict", 100_000, frame="polars"
     ),
     "kNN graph, 30k x 12": _workload(
-        neighbours, _blobs(60_000, 12, 30), "KNeighborsTransformer", "transform", 30_000, peers=SKLEARN
+        neighbours,
+        _blobs(60_000, 12, 30),
+        "KNeighborsTransformer",
+        "transform",
+        30_000,
+        peers=SKLEARN,
     ),
     "radius graph, 50k x 5": _workload(
         neighbours, _noise(55_000, 5), "NearestNeighbors", "radius_neighbors_graph", 5000

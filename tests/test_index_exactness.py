@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
+from fastml._runtime import target
 from fastml.index import FlatIndex, InvertedIndex, KDTreeIndex
 
 pytestmark = pytest.mark.kernels
@@ -180,6 +181,21 @@ def test_one_answer_for_any_batch_and_thread_count(kind, metric, rng):
     with fastml.config_context(n_threads=2):
         for size in (1, 3, 40, 300):
             assert_array_equal(index.search(Q[:size]), [part[:size] for part in wanted])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("d", [13, 150])
+def test_small_batches_over_kept_codes(metric, style, d, rng):
+    rows = make_rows(rng, FlatIndex, metric, style, 3021, d)
+    index, ids = FlatIndex(rows[:3001], metric), np.arange(1, 3001)
+    index.remove([0])
+    used = []
+    for batch in np.split(rows[2990:], [6, 12, 13, 14, 17]):
+        check(index, rows[1:3001], ids, batch, 4, style)
+        used.append(index._snapshot.segments[0].structure.kept is not None)
+    if style == "normal":
+        assert used[-1] == target.current().has_fast_bytes and not used[0]
 
 
 def test_many_probes_of_a_large_tree_return_to_their_places(rng):

@@ -40,6 +40,14 @@ def checked_first(values: Array):
 
 
 @kernel
+def sum_every(values: Array, step: int):
+    total = 0
+    for i in range(0, len(values), step):
+        total += int(values[i])
+    return total
+
+
+@kernel
 def read_vector(values: Array, offset: int, out: Output):
     v.store(out, 0, v.load(values, offset))
 
@@ -94,7 +102,11 @@ def test_a_kernel_that_can_raise_runs_through_numba():
     assert checked_first(np.array([3.0])) == 3
     with pytest.raises(ValueError, match="negative"):
         checked_first(np.array([-1.0]))
+    assert sum_every(np.arange(5.0), 2) == 6
+    with pytest.raises(ValueError, match="must not be zero"):
+        sum_every(np.arange(5.0), 0)
     runtime.fallbacks.remove("checked_first")
+    runtime.fallbacks.remove("sum_every")
 
 
 @pytest.mark.kernels
@@ -164,10 +176,15 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_imports_point_only_down():
-    allowed = {"_kernels": ("_kernels", "_runtime"), "_drivers": ("_drivers", "_kernels", "_runtime")}
+    allowed = {
+        "_kernels": ("_kernels", "_runtime"),
+        "_drivers": ("_drivers", "_kernels", "_runtime"),
+    }
     for layer, below in allowed.items():
         package = importlib.import_module(f"fastml.{layer}")
         for found in pkgutil.iter_modules(package.__path__):
             source = found.module_finder.find_spec(found.name).loader.get_source(found.name)
-            imported = [line.split()[1] for line in source.splitlines() if line[:12] == "from fastml."]
+            imported = [
+                line.split()[1] for line in source.splitlines() if line[:12] == "from fastml."
+            ]
             assert {name.split(".")[1] for name in imported} <= set(below), found.name

@@ -63,7 +63,9 @@ def test_an_unfitted_estimator_keeps_its_parameters(cls, path):
 @pytest.mark.parametrize("make_state", [np.random.RandomState, np.random.default_rng])
 def test_random_states_names_and_settings_are_kept(make_state, path):
     frame = pd.DataFrame(X, columns=["größe", "$b", 'c"\n'])
-    model = KMeans(np.int32(4), random_state=make_state(1)).set_output(transform="pandas").fit(frame)
+    model = (
+        KMeans(np.int32(4), random_state=make_state(1)).set_output(transform="pandas").fit(frame)
+    )
     fastml.save(model, path)
     loaded = fastml.load(path)
     assert loaded.feature_names_in_.tolist() == list(frame)
@@ -71,7 +73,13 @@ def test_random_states_names_and_settings_are_kept(make_state, path):
 
 
 def test_categories_of_unusual_types_are_kept(path):
-    row = [datetime.date(2020, 1, 2), datetime.timedelta(1, 2), decimal.Decimal("0.1"), b"\xff", 2**70]
+    row = [
+        datetime.date(2020, 1, 2),
+        datetime.timedelta(1, 2),
+        decimal.Decimal("0.1"),
+        b"\xff",
+        2**70,
+    ]
     fastml.save(FlatIndex([row], "hamming"), path)
     assert fastml.load(path).search(row, 1)[0] == 0
 
@@ -157,7 +165,9 @@ def test_damage_is_noticed_or_harmless(cls, rng, path):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("cls", [KMeans, KNeighborsClassifier, FlatIndex, KDTreeIndex, InvertedIndex])
+@pytest.mark.parametrize(
+    "cls", [KMeans, KNeighborsClassifier, FlatIndex, KDTreeIndex, InvertedIndex]
+)
 @pytest.mark.parametrize(
     "spoil", [lambda a: a[:-1], lambda a: a[..., :-1], lambda a: a + 10**6, lambda a: a - 10**6]
 )

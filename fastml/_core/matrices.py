@@ -71,6 +71,8 @@ def as_numbers(data: Any, name: str) -> Array:
 
 
 def check_shape(shape: tuple[int, ...], name: str, least_rows: int) -> None:
+    if len(shape) == 2 and least_rows <= shape[0] <= MOST_ROWS and shape[1]:
+        return
     if len(shape) != 2:
         raise ValueError(
             f"Expected a 2D array for {name}, got a {len(shape)}D array of shape {shape}. Reshape "
@@ -81,8 +83,7 @@ def check_shape(shape: tuple[int, ...], name: str, least_rows: int) -> None:
             raise ValueError(
                 f"{name} has {count} {what} (shape={shape}) while a minimum of {least} is required."
             )
-    if shape[0] > MOST_ROWS:
-        raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {MOST_ROWS:,}.")
+    raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {MOST_ROWS:,}.")
 
 
 def contiguous(X: Array, dtype: Any) -> Array:
@@ -111,6 +112,8 @@ def _float_type(dtype: np.dtype) -> np.dtype:
 
 def _first_bad(values: Array, if_missing: str | None) -> int | None:
     nan_counts = int(if_missing is not None)
+    if len(values) < 100_000 and not count_outside(values, LARGEST_VALUE, nan_counts):
+        return None
 
     def search(block: slice) -> int | None:
         if not count_outside(values[block], LARGEST_VALUE, nan_counts):

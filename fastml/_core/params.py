@@ -21,7 +21,7 @@ class Rule(NamedTuple):
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return type(value) is int or isinstance(value, np.integer)
 
 
 def _is_real(value: Any) -> bool:

@@ -1,20 +1,69 @@
 """The nearest centre of each dense row, kept up to date as the centres move."""
 
+# A group has at least this many values, so that its bound is worth keeping.
+
 import numpy as np
 
 from fastml._drivers import screening
 from fastml._drivers.screening import EUCLIDEAN
-from fastml._kernels import assign
+from fastml._kernels import assign, assign_narrow
 from fastml._kernels.assign import PAGE
 from fastml._kernels.codes import ByteCoder, Coded, Screen
-from fastml._kernels.tile import BATCH
+from fastml._kernels.tile import BATCH, TILE_ROWS
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import aligned_zeros, lanes_of
+from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
 
-# A group has at least this many centres, and values, so that its bound is worth keeping.
-_GROUP_CENTRES = 32
-_GROUP_VALUES = 1024
+_GROUP_VALUES = 4096
+
+
+def is_narrow(k: int, n_columns: int) -> bool:
+    """Whether it is faster to put rows in the lanes of the tile than centres."""
+    return n_columns <= 40 and k * (n_columns + 4) <= 2600
+
+
+def _in_code_units(shifts: Array, screen: Screen) -> Array:
+    return np.minimum(shifts * (screen.scale * (1 + 1e-6)), 1e38).astype(np.float32)
+
+
+def _shifts(centres: Array, previous: Array) -> Array:
+    moves = centres - previous
+    return np.sqrt(np.einsum("ij,ij->i", moves, moves))
+
+
+class NarrowAssignment:
+    def __init__(self, X: Array, centres: Array, screen: Screen) -> None:
+        self.X, self.centres, self.screen = X, centres, screen
+        self.labels = np.zeros(len(X), np.int32)
+        self.leads = np.zeros(len(X) + MOST_LANES, np.float32)
+
+    def update(self, centres: Array, label: str = "") -> None:
+        X, screen, (k, n_columns) = self.X, self.screen, centres.shape
+        coded = screening.encode_rows(EUCLIDEAN, screen, centres)
+        biases = np.where(np.isinf(coded.errors), -np.inf, coded.squares * (1 - screen.bound.slack))
+        shifts = _shifts(centres, self.centres)
+        others = np.full(k, shifts.max())
+        others[shifts.argmax()] = np.sort(shifts)[max(k - 2, 0)]
+        losses = _in_code_units(shifts + others, screen)
+        numbers = np.arange(k), np.arange(k, dtype=np.float32)
+        packed = assign_narrow.Centres(centres, -2 * coded.codes, biases, *numbers, losses)
+        self.centres, lanes = centres, lanes_of(np.float32)
+
+        def run(rows: slice) -> None:
+            scratch = assign_narrow.Scratch(
+                np.empty(rows.stop - rows.start + 1, np.int32),
+                aligned_zeros((n_columns, lanes), X.dtype),
+                *(aligned_zeros((n, lanes), np.float32) for n in (n_columns, k + TILE_ROWS, 2)),
+            )
+            assign_narrow.assign(
+                screen, X[rows], packed, self.labels[rows], self.leads[rows.start :], scratch
+            )
+
+        cost = 5 + n_columns / 2 + k * (n_columns + 4) / 50
+        run_blocks(run, len(X), cost, label=label)
+
+    def relabel(self, rows: Array, labels: Array) -> None:
+        self.labels[rows], self.leads[rows] = labels, 0
 
 
 class Grouping:
@@ -23,7 +72,7 @@ class Grouping:
     def __init__(self, centres: Array) -> None:
         (k, n_columns), self.lanes = centres.shape, lanes_of(np.float32)
         most_groups = max(4, n_columns // 2)  # the bounds take half the memory of the rows
-        width = min(k, max(_GROUP_CENTRES, _GROUP_VALUES // n_columns, k // most_groups))
+        width = min(k, max(_GROUP_VALUES // n_columns, k // most_groups))
         self.width = -(-width // self.lanes) * self.lanes
         self.n_groups = -(-k // self.width)
         self.labels = self._order(centres, np.arange(k, dtype=np.int32))
@@ -43,35 +92,36 @@ class Grouping:
         return np.concatenate([self._order(centres, half) for half in halves])
 
     def pack(self, screen: Screen, centres: Array, shifts: Array) -> assign.Centres:
-        coded = screening.encode_probes(EUCLIDEAN, screen, centres[self.labels])
+        coded = screening.encode_rows(EUCLIDEAN, screening.for_probes(screen), centres[self.labels])
         k, size = len(centres), self.n_groups * self.width
         codes = np.zeros((size, coded.codes.shape[1]), coded.codes.dtype)
         codes[:k] = coded.codes
         panels = screening.pack_panels(codes).reshape(self.n_groups, -1, codes.shape[1], self.lanes)
-        by_place = aligned_zeros((4, size), np.float32)
-        scales, biases, drifts, errors = by_place
+        scales, biases, reaches, drifts = aligned_zeros((4, size), np.float32)
         scales[:k], biases[k:] = -2 * coded.steps, np.inf
-        biases[:k] = coded.squares * (1 - screen.bound.slack)
-        shifts = np.minimum(shifts * (screen.scale * (1 + 1e-6)), 1e38).astype(np.float32)
-        drifts[:k], errors[:k] = shifts[self.labels], coded.errors
-        by_group = by_place[2:].reshape(2, self.n_groups, self.width).max(axis=2)
-        return assign.Centres(
-            centres, shifts, self.places, self.labels, panels, scales, biases, *by_group
-        )
+        slack, typical_error = screen.bound
+        biases[:k] = coded.true_squares * (1 - slack)
+        reaches[:k] = 2 * (1 + slack) * (np.sqrt(coded.squares) + coded.errors / typical_error)
+        shifts = _in_code_units(shifts, screen)
+        drifts[:k] = shifts[self.labels]
+        layout = self.places, self.places // self.width, self.labels, panels
+        drifts = drifts.reshape(self.n_groups, self.width).max(axis=1)
+        return assign.Centres(centres, shifts, *layout, scales, biases, reaches, drifts)
 
     def bounds(self, labels: Array) -> assign.Bounds:
         """Return bounds that rule nothing out."""
         lower = aligned_zeros((-(-len(labels) // PAGE), self.n_groups, PAGE), np.float32)
-        return assign.Bounds(labels, np.full(len(labels), np.inf, np.float32), lower)
+        return assign.Bounds(labels, np.full(len(lower) * PAGE, np.inf, np.float32), lower)
 
     def scratch(self) -> assign.Scratch:
         return assign.Scratch(
             np.empty(PAGE, np.float32),
             np.empty(PAGE),
-            np.empty(PAGE + 1, np.int64),
-            np.empty(PAGE + 1, np.int64),
+            np.empty((PAGE, 2), np.float32),
+            np.empty(PAGE, np.int64),
             aligned_zeros((BATCH + 1, self.width), np.float32),
-            np.empty(BATCH, np.float32),
+            np.zeros(BATCH + MOST_LANES, np.float32),
+            np.zeros(BATCH + MOST_LANES, np.float32),
         )
 
 
@@ -106,13 +156,14 @@ class DenseAssignment:
 
     def update(self, centres: Array) -> None:
         rows, bounds = self.rows, self.bounds
-        moves = centres - self.centres
-        packed = self.grouping.pack(rows.screen, centres, np.sqrt((moves * moves).sum(axis=1)))
+        packed = self.grouping.pack(rows.screen, centres, _shifts(centres, self.centres))
         self.centres = centres
 
         def run(block: slice) -> int:
             pages = slice(block.start // PAGE, -(-block.stop // PAGE))
-            own = assign.Bounds(bounds.labels[block], bounds.upper[block], bounds.lower[pages])
+            own = assign.Bounds(
+                bounds.labels[block], bounds.upper[block.start :], bounds.lower[pages]
+            )
             coded, scratch = screening.part_of(rows.coded, block), self.grouping.scratch()
             return assign.assign(rows.screen, rows.X[block], coded, packed, own, scratch)
 
@@ -128,6 +179,10 @@ class DenseAssignment:
 def nearest_centres(X: Array, centres: Array) -> Array:
     """Label rows once, coding them block by block."""
     screen = screening.float_screen(EUCLIDEAN, centres)
+    if is_narrow(*centres.shape):
+        narrow = NarrowAssignment(X, centres, screen)
+        narrow.update(centres, "predict")
+        return narrow.labels
     if len(centres) >= 128 and EUCLIDEAN.wants_bytes(X.shape[1]):
         screen = screening.byte_screen(screen)
     grouping, labels = Grouping(centres), np.zeros(len(X), np.int32)

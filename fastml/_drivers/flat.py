@@ -1,12 +1,14 @@
 """Exact search over all rows, without ever storing the matrix of distances."""
 
 import functools
+import math
 from typing import Any, Self
 
 import numpy as np
 
 from fastml._drivers import results, screening
 from fastml._drivers.results import PairList, Pairs
+from fastml._drivers.row_panels import KeptCodes
 from fastml._drivers.screening import Measure
 from fastml._kernels import scan
 from fastml._kernels.codes import ByteCoder, Coded, Screen
@@ -15,15 +17,22 @@ from fastml._kernels.tile import BATCH
 from fastml._runtime import pool
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import physical_memory
 from fastml._runtime.progress import progress_bar
-from fastml._runtime.vector import aligned_zeros, lanes_of
+from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
 
 # Coding a row costs about as much as this many exact distances.
 _SCREEN_FROM_PROBES = 6
 _SCREEN_FROM_PAIRS = 40_000
+# Batches up to this size use codes that are kept, from the time that they would have paid off.
+_SMALL_BATCH = 64
+_KEEP_AFTER_PROBES = 12
+_KEEP_FROM_ROWS = 1000
 _MOST_PROBES = 2048
 # The coded rows of one step stay in L2.
 _STEP_VALUES = 1 << 17
+# Whole batches of the tile, and whole panels.
+_ROW_MULTIPLE = math.lcm(BATCH, MOST_LANES)
 
 
 class Scanner:
@@ -31,7 +40,7 @@ class Scanner:
 
     def __init__(self, measure: Measure, screen: Screen, probes: Array) -> None:
         self.measure, self.screen = measure, screen
-        coded = screening.encode_probes(measure, screen, probes)
+        coded = screening.encode_rows(measure, screening.for_probes(screen), probes)
         panels = screening.pack_panels(coded.codes)
         self.lanes = lanes_of(np.float32)
         terms = scan.Terms(*aligned_zeros((3, len(panels) * self.lanes), np.float32))
@@ -51,8 +60,10 @@ class Scanner:
 class _Pass:
     """One block of probes on its way through the rows, by the cheapest route that is working."""
 
-    def __init__(self, flat: "Flat", probes: Array, screened: bool) -> None:
-        self.flat, self.measure = flat, flat.measure
+    def __init__(
+        self, flat: "Flat", probes: Array, kept: KeptCodes | None, screened: bool = False
+    ) -> None:
+        self.flat, self.measure, self.kept = flat, flat.measure, kept
         self.probes = np.ascontiguousarray(probes, self.measure.probe_dtype)
         self.scanner: Scanner | None = None
         self.wasted = self.seen = 0
@@ -62,6 +73,12 @@ class _Pass:
             self.scanner = Scanner(self.measure, screen, self.probes)
 
     def scan(self, rows: scan.Rows, collector: Collector) -> None:
+        if self.kept:
+            pairs = (rows.stop - rows.start) * len(self.probes)
+            self.flat.report(
+                (pairs / 3 - self.kept.scan(rows, self.probes, collector)) / len(rows.X)
+            )
+            return
         if self.scanner is None:
             scan.scan_directly(self.measure.metric, rows, self.probes, collector)
             return
@@ -81,6 +98,9 @@ class Flat:
 
     def __init__(self, measure: Measure, X: Array) -> None:
         self.measure, self.X = measure, X
+        self.kept: KeptCodes | None = None
+        # Counts towards keeping codes, in probes, and then towards giving them up.
+        self.credit = 0.0
 
     def __len__(self) -> int:
         return len(self.X)
@@ -111,10 +131,9 @@ class Flat:
 
     def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
         nearest = results.empty_nearest(len(probes), k)
-        if len(probes) * self._direct_cost() < pool.WORTH_A_THREAD:
-            rows = scan.Rows(self.X, 0, len(self.X), visibility)
-            probes = np.ascontiguousarray(probes, self.measure.probe_dtype)
-            scan.scan_directly(self.measure.metric, rows, probes, nearest)
+        kept = self._kept_codes(len(probes))
+        if len(probes) * self._probe_cost(kept) < pool.WORTH_A_THREAD:
+            _Pass(self, probes, kept).scan(scan.Rows(self.X, 0, len(self.X), visibility), nearest)
             return nearest
 
         by_start = {0: nearest}
@@ -124,7 +143,7 @@ class Flat:
                 by_start.setdefault(part.start, results.empty_nearest(len(probes), k))
             search.scan(rows, results.nearest_of(by_start[part.start], block))
 
-        self._run(step, probes, visibility)
+        self._run(step, probes, visibility, kept)
         for start in by_start.keys() - {0}:
             results.merge_nearest(nearest, by_start[start])
         return nearest
@@ -135,23 +154,42 @@ class Flat:
         def step(search: _Pass, block: slice, part: slice, rows: scan.Rows) -> None:
             found.gather(functools.partial(search.scan, rows), np.arange(block.start, block.stop))
 
-        self._run(step, probes, visibility)
+        self._run(step, probes, visibility, self._kept_codes(len(probes)))
         return found.joined()
 
-    def _direct_cost(self) -> float:
-        """Return the nanoseconds that one probe takes without a screen."""
-        per_column = 0.12 if self.measure.bound else 15
-        return len(self.X) * (3 + per_column * self.X.shape[1])
+    def _kept_codes(self, n_probes: int) -> KeptCodes | None:
+        """Return the codes for a batch of this size to use, if any."""
+        if n_probes > _SMALL_BATCH or len(self.X) < _KEEP_FROM_ROWS:
+            return None
+        if self.kept is None and self.measure.wants_bytes(self.X.shape[1]):
+            self.credit += min(n_probes, _SCREEN_FROM_PROBES)
+            if self.credit >= _KEEP_AFTER_PROBES and self.X.size < physical_memory() / 8:
+                self.kept = KeptCodes(self.measure, self.screen, self.X)
+        return self.kept
 
-    def _run(self, step: Any, probes: Array, visibility: Visibility) -> None:
+    def report(self, saved_share: float) -> None:
+        """Take note of the share of one direct scan that the kept codes have just saved, or lost."""
+        self.credit = min(self.credit + saved_share, _KEEP_AFTER_PROBES)
+        if self.credit < 0:
+            self.kept, self.credit = None, -100.0 * _KEEP_AFTER_PROBES
+
+    def _probe_cost(self, kept: KeptCodes | None) -> float:
+        """Return the nanoseconds that one probe takes, on its own."""
+        per_column = 0.12 if self.measure.bound else 15
+        return len(self.X) * (3 + per_column * self.X.shape[1]) / (5 if kept else 1)
+
+    def _run(
+        self, step: Any, probes: Array, visibility: Visibility, kept: KeptCodes | None
+    ) -> None:
         """Call step(search, block of probes, part of the rows, some rows of it) for all of them."""
         (n_rows, n_columns), n_probes = self.X.shape, len(probes)
         screened = (
-            self.measure.bound is not None
+            kept is None
+            and self.measure.bound is not None
             and n_probes >= _SCREEN_FROM_PROBES
             and n_probes * n_rows >= _SCREEN_FROM_PAIRS
         )
-        pair_cost = self._direct_cost() / n_rows / (12 if screened else 1)
+        pair_cost = self._probe_cost(kept) / n_rows / (12 if screened else 1)
         cost = n_rows * pair_cost * (n_probes + 12 * _SCREEN_FROM_PROBES * screened)
         threads = thread_count() if cost > pool.WORTH_A_THREAD else 1
         # Each block of probes codes the rows anew, and each part of the rows starts with no limits.
@@ -159,14 +197,16 @@ class Flat:
         if n_probes >= 128 * threads:
             n_blocks = -(-n_blocks // threads) * threads
         blocks = pool.slices(0, n_probes, -(-n_probes // n_blocks))
-        parts = pool.slices(0, n_rows, -(-n_rows // -(-threads // n_blocks)))
+        part_rows = -(-n_rows // -(-threads // n_blocks))
+        parts = pool.slices(0, n_rows, -(-part_rows // _ROW_MULTIPLE) * _ROW_MULTIPLE)
         step_rows = int(pool.BLOCK_COST / (pair_cost * blocks[0].stop))
-        step_rows = min(step_rows, _STEP_VALUES // n_columns) if screened else step_rows
-        step_rows = max(BATCH, step_rows // BATCH * BATCH)
+        if screened or (kept and n_probes > 1):
+            step_rows = min(step_rows, _STEP_VALUES // n_columns * (2 if kept else 1))
+        step_rows = max(1, step_rows // _ROW_MULTIPLE) * _ROW_MULTIPLE
 
         def run(task: tuple[slice, slice]) -> None:
             block, part = task
-            search = _Pass(self, probes[block], screened)
+            search = _Pass(self, probes[block], kept, screened)
             for rows in pool.slices(part.start, part.stop, step_rows):
                 step(search, block, part, scan.Rows(self.X, rows.start, rows.stop, visibility))
                 advance((rows.stop - rows.start) * (block.stop - block.start))

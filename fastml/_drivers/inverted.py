@@ -15,7 +15,7 @@ from fastml._kernels.postings import WINDOW, Postings
 from fastml._kernels.sparse import Csr, as_csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import aligned_zeros
+from fastml._runtime.vector import DOUBLES, aligned_zeros
 
 
 class Inverted:
@@ -26,7 +26,7 @@ class Inverted:
     ) -> None:
         self.metric, self.n_columns, self.columns = metric, n_columns, columns
         n_rows = len(rows.starts) - 1
-        sizes = np.zeros(-(-n_rows // WINDOW) * WINDOW if n_rows > WINDOW else n_rows + 32)
+        sizes = np.zeros(n_rows + DOUBLES)
         postings.measure_rows(metric, rows, sizes)
         if lists is None:
             lists = _invert(metric, rows, sizes, len(columns))
@@ -35,7 +35,9 @@ class Inverted:
             np.maximum.reduceat(lists.values, starts), -np.minimum.reduceat(lists.values, starts)
         )
         extremes = float(sizes[:n_rows].min()), float(sizes.max())
-        self.index = Postings(rows, lists, peaks, sizes, *extremes)
+        self.index = Postings(
+            rows, lists, *_full_lists(lists, peaks, n_rows), peaks, sizes, *extremes
+        )
 
     @classmethod
     def build(cls, metric: InnerProduct, X: Any) -> Self:
@@ -106,6 +108,7 @@ class Inverted:
         visibility: Visibility,
     ) -> None:
         probes, lengths = self._prepare(as_csr(matrix))
+        size = min(WINDOW, len(self.index.sizes))
         n_probes, starts = matrix.shape[0], probes.rows.starts
 
         def run(block: slice) -> None:
@@ -113,9 +116,9 @@ class Inverted:
             part = probes._replace(rows=probes.rows._replace(starts=own), sizes=probes.sizes[block])
             scratch = postings.Scratch(
                 np.zeros(len(self.columns)),
-                aligned_zeros((WINDOW,), np.float64),
-                np.zeros(WINDOW, np.uint8),
-                np.zeros(WINDOW + 1, np.int32),
+                aligned_zeros((size,), np.float32),
+                np.zeros(size, np.uint8),
+                np.empty(size + 1, np.int32),
                 np.zeros(min(own[-1] - own[0], len(self.columns)), np.int64),
             )
             arguments = self.metric, self.index, visibility, part, scratch
@@ -143,9 +146,18 @@ class Inverted:
 def _invert(metric: InnerProduct, rows: Csr, sizes: Array, n_columns: int) -> Csr:
     starts = np.zeros(n_columns + 1, np.int64)
     np.cumsum(np.bincount(rows.columns, minlength=n_columns), out=starts[1:])
-    lists = Csr(starts, np.empty_like(rows.columns), np.empty_like(rows.values))
+    lists = Csr(starts, np.empty_like(rows.columns), np.empty(len(rows.values), np.float32))
     postings.invert(metric, rows, sizes, starts.copy(), lists.columns, lists.values)
     return lists
+
+
+def _full_lists(lists: Csr, peaks: Array, n_rows: int) -> tuple[Array, Array]:
+    columns = np.flatnonzero(np.diff(lists.starts) >= postings.FULL_SHARE * n_rows)
+    numbers = np.full(len(lists.starts) - 1, -1, np.int32)
+    numbers[columns] = np.arange(len(columns))
+    full = np.zeros((len(columns), n_rows), np.int8)
+    postings.spread(lists, peaks, columns, full)
+    return full, numbers
 
 
 def _is_sound(csr: Csr) -> bool:

@@ -4,6 +4,8 @@ Under the cosine metric, rows and centres have unit length, and 1 - cos is half 
 distance. A row of zeros is at distance 1 from every centre and pulls on none.
 """
 
+from __future__ import annotations  # or np.random would be imported at once
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,11 +1,14 @@
 """Lloyd's algorithm: minimise sum_i w_i |x_i - c_label(i)|^2 over labels and centres."""
 
+from __future__ import annotations  # or np.random would be imported at once
+
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml._drivers.points import Assignment, Points
 from fastml._drivers.seeding import draw_rows
+from fastml._kernels import cluster_sums
 from fastml._kernels.cluster_sums import Members, Sums
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
@@ -38,17 +41,22 @@ class _Tally:
         self.anchors = points.anchors(centres).copy()
         self.sums = _no_sums(*centres.shape)
         self.peaks = np.zeros((2, len(centres)))
-        self._add(np.arange(len(labels)), labels, weights)
+        self._add(np.arange(len(labels)), self.labels, weights)
 
     def move_to(self, labels: Array) -> int:
         """Follow the new labels, and return how many changed."""
-        moved = np.flatnonzero(labels != self.labels)
-        if len(moved):
-            weights = self.weights[moved]
-            self._add(moved, labels[moved], weights)
-            self._add(moved, self.labels[moved], -weights)
-            self.labels[moved] = labels[moved]
-        return len(moved)
+
+        def list_moves(rows: slice) -> list[Array]:
+            room = 2 * (rows.stop - rows.start)
+            moves = Members(np.empty(room, np.int64), np.empty(room, np.int32), np.empty(room))
+            parts = labels[rows], self.labels[rows], self.weights[rows]
+            count = cluster_sums.list_moves(rows.start, *parts, moves)
+            return [part[:count].copy() for part in moves]
+
+        found = pool.run_blocks(list_moves, len(labels), 2)
+        rows, labels, weights = map(np.concatenate, zip(*found, strict=True))
+        self._add(rows, labels, weights)
+        return len(rows) // 2
 
     def summarise(self) -> tuple[Array, Array]:
         """Return each cluster's mean, and its weighted squared distance from that."""

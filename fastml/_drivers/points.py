@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastml._drivers import assignment, pairwise, results, screening
-from fastml._drivers.assignment import CodedRows, DenseAssignment
+from fastml._drivers.assignment import CodedRows, DenseAssignment, NarrowAssignment
 from fastml._drivers.flat import Flat, Scanner
 from fastml._drivers.results import ALL_VISIBLE, Pairs
 from fastml._drivers.screening import EUCLIDEAN
@@ -18,6 +18,7 @@ from fastml._kernels.sparse import as_csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
+from fastml._runtime.vector import DOUBLES, aligned_zeros
 
 # Below this many multiplications, preparing the tile takes longer than it saves.
 _TILE_FROM = 400_000
@@ -94,6 +95,8 @@ class DensePoints(_Points):
     def assignment(self, centres: Array) -> "Assignment":
         if self._is_small(len(centres)):
             return PlainAssignment(self)
+        if assignment.is_narrow(*centres.shape):
+            return NarrowAssignment(self.X, centres, screening.float_screen(EUCLIDEAN, self.X))
         return DenseAssignment(self.coded, centres)
 
     def improver(self, candidates: Array, squares: Array) -> Callable[[slice], Pairs]:
@@ -134,12 +137,14 @@ class SparsePoints(_Points):
         cluster_sums.add_sparse(self.csr, members, sums)
 
     def squares_to(self, centres: Array) -> Callable[[slice], Array]:
-        by_column, norms = np.ascontiguousarray(centres.T), np.einsum("ij,ij->i", centres, centres)
+        k, width = len(centres), -(-len(centres) // DOUBLES) * DOUBLES
+        by_column, norms = aligned_zeros((self.n_columns, width), np.float64), np.zeros(width)
+        by_column[:, :k], norms[:k] = centres.T, np.einsum("ij,ij->i", centres, centres)
 
         def squares(rows: slice) -> Array:
-            out = np.empty((rows.stop - rows.start, len(centres)))
+            out = np.empty((rows.stop - rows.start, width))
             cluster_sums.sparse_squares(self.csr, rows.start, by_column, norms, out)
-            return out
+            return out[:, :k]
 
         return squares
 
@@ -192,4 +197,4 @@ class PlainAssignment:
         self.labels[rows] = labels
 
 
-Assignment: TypeAlias = PlainAssignment | DenseAssignment
+Assignment: TypeAlias = PlainAssignment | NarrowAssignment | DenseAssignment

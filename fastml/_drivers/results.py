@@ -9,7 +9,7 @@ from fastml._kernels import collect
 from fastml._kernels.collect import NO_ROW, Nearest, Visibility, Within
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
-from fastml._runtime.pool import run_blocks
+from fastml._runtime.pool import run_blocks, run_rows
 
 ALL_VISIBLE = Visibility(np.empty(0, np.uint32), 0)
 
@@ -32,16 +32,11 @@ def nearest_of(nearest: Nearest, probes: slice) -> Nearest:
 
 
 def sort_nearest(nearest: Nearest) -> None:
-    n_probes, k = nearest.rows.shape
-    run_blocks(lambda block: collect.sort_nearest(nearest_of(nearest, block)), n_probes, 20 * k)
+    run_rows(collect.sort_nearest, 10 * nearest.rows.shape[1], *nearest)
 
 
 def merge_nearest(nearest: Nearest, other: Nearest) -> None:
-    run_blocks(
-        lambda block: collect.merge_nearest(nearest_of(nearest, block), *nearest_of(other, block)),
-        len(other.rows),
-        10 * other.rows.shape[1],
-    )
+    run_rows(collect.merge_nearest, 10 * other.rows.shape[1], *nearest, *other)
 
 
 def collect_pairs(

@@ -14,7 +14,7 @@ from fastml._runtime.pool import run_blocks
 from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
 
 # With fewer columns, bytes save less time than their looser bounds cost.
-BYTES_FROM_COLUMNS = 24
+BYTES_FROM_COLUMNS = 12
 # Bytes give way to float32 once this share of the pairs is re-scored in vain.
 MOST_WASTE = 0.04
 _SAMPLE_ROWS = 256
@@ -106,35 +106,36 @@ def allocate_codes(measure: Measure, screen: Screen, n_rows: int) -> Coded:
     dtype: Any = np.int32 if measure.probe_dtype is np.int32 else np.float32
     if isinstance(screen.coder, codes.ByteCoder):
         depth, dtype = -(-depth // 4), np.int32
-    return Coded(np.empty((n_rows, depth), dtype), *np.empty((3, n_rows), np.float32))
+    return Coded(np.empty((n_rows, depth), dtype), *np.empty((4, n_rows), np.float32))
 
 
 def part_of(coded: Coded, rows: slice) -> Coded:
     return Coded(*(array[rows] for array in coded))
 
 
-def encode_into(measure: Measure, screen: Screen, X: Array, coded: Coded) -> None:
-    width = -(-X.shape[1] // MOST_LANES) * MOST_LANES
-    as_bytes = np.zeros(width, np.uint8)
-    scratch = codes.Scratch(np.zeros(width, np.float32), as_bytes, as_bytes.view(np.int32))
-    codes.encode(measure.metric, screen, X, scratch, coded)
+def encoding_scratch(n_columns: int) -> codes.Scratch:
+    shape = codes.STAGE_ROWS, -(-n_columns // MOST_LANES) * MOST_LANES
+    as_bytes = np.zeros(shape, np.uint8)
+    return codes.Scratch(aligned_zeros(shape, np.float32), as_bytes, as_bytes.view(np.int32))
 
 
 def encode_rows(measure: Measure, screen: Screen, X: Array) -> Coded:
     coded = allocate_codes(measure, screen, len(X))
-    run_blocks(
-        lambda rows: encode_into(measure, screen, X[rows], part_of(coded, rows)),
-        len(X),
-        20 + X.shape[1] / 2,
-    )
+
+    def run(rows: slice) -> None:
+        scratch = encoding_scratch(X.shape[1])
+        codes.encode(measure.metric, screen, X[rows], scratch, part_of(coded, rows))
+
+    run_blocks(run, len(X), 20 + X.shape[1] / 2)
     return coded
 
 
-def encode_probes(measure: Measure, screen: Screen, probes: Array) -> Coded:
-    if isinstance(screen.coder, codes.ByteCoder):
-        largest = 63.0 if target.current().sums_bytes_in_pairs else 127.0
-        screen = screen._replace(coder=screen.coder._replace(zero=0, largest=largest))
-    return encode_rows(measure, screen, probes)
+def for_probes(screen: Screen) -> Screen:
+    """Return the screen that codes the other side of each pair."""
+    if not isinstance(screen.coder, codes.ByteCoder):
+        return screen
+    largest = 63.0 if target.current().sums_bytes_in_pairs else 127.0
+    return screen._replace(coder=screen.coder._replace(zero=0, largest=largest))
 
 
 def pack_panels(probes: Array) -> Array:

@@ -6,6 +6,8 @@ once, and one pass finds the rows that each would improve. D only falls, so a ca
 accepted with probability D^2 now / D^2 then has the same law as one drawn afresh.
 """
 
+from __future__ import annotations  # or np.random would be imported at once
+
 import math
 
 import numpy as np

@@ -5,7 +5,7 @@ import numpy as np
 from fastml._kernels import votes
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
-from fastml._runtime.pool import run_blocks
+from fastml._runtime.pool import run_blocks, run_rows
 
 
 def tie_ranks(
@@ -33,15 +33,14 @@ def _mixed(words: Array) -> Array:
 
 def running_winners(codes: Array, weights: Array, ranks: Array, n_classes: int) -> Array:
     """Return the winning class among the first k neighbours, for every k."""
-    if codes.dtype != np.int32 or codes.view(np.uint32).max() >= n_classes:
-        raise ValueError("This model's labels do not match its classes. Its file was damaged.")
+    if n_classes == 0:
+        raise ValueError("This model has no classes. Its file was damaged.")
     winners = np.empty(codes.shape, np.int32)
 
-    def run(block: slice) -> None:
-        tally = np.full((n_classes, 3), -1.0)
-        votes.running_winners(codes[block], weights[block], ranks[block], tally, winners[block])
+    def count(codes: Array, weights: Array, ranks: Array, out: Array) -> None:
+        votes.running_winners(codes, weights, ranks, out, np.zeros((n_classes, 3)))
 
-    run_blocks(run, len(codes), 4 * codes.shape[1])
+    run_rows(count, 4 * codes.shape[1], codes, weights, ranks, winners)
     return winners
 
 

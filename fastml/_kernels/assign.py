@@ -12,10 +12,12 @@ from typing import NamedTuple
 from fastml._kernels.codes import Coded, Screen
 from fastml._kernels.distances import fold
 from fastml._kernels.terms import SQUARE
-from fastml._kernels.tile import BATCH
+from fastml._kernels.tile import BATCH, append_bits
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
+    DOWN,
+    UP,
     bits,
     fma,
     lane_numbers,
@@ -24,6 +26,7 @@ from fastml._runtime.vector import (
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     reduce_min,
     select,
     splat,
@@ -35,35 +38,35 @@ from fastml._runtime.vector import (
 
 # Rows are handled, and their bounds are laid out, in pages of this many.
 PAGE = 512
-# Factors that make up for rounding to float32.
-_UP, _DOWN = 1 + 2.0**-21, 1 - 2.0**-21
 
 
 class Centres(NamedTuple):
     values: Array
     shifts: Array  # how far each centre has moved since the last call
     places: Array  # where each label is among the lanes of all panels
+    groups: Array  # the group of each label
     labels: Array  # the label at each place
     panels: Array  # by group
     scales: Array  # by place
     biases: Array  # by place; inf for padding
+    reaches: Array  # by place
     drifts: Array  # the largest shift in each group
-    errors: Array  # the largest coding error in each group
 
 
 class Bounds(NamedTuple):
     labels: Output
-    upper: Output
+    upper: Output  # padded to whole pages
     lower: Output  # by page, group and row
 
 
 class Scratch(NamedTuple):
     least: Output  # each row's lowest bound
     squares: Output  # each open row's exact squared distance to its own centre
-    open_rows: Output
+    terms: Output  # each open row's bias and reach
     chosen: Output
     totals: Output
-    minima: Output
+    minima: Output  # each chosen row's lowest score
+    floors: Output  # and the bound on its distances that follows
 
 
 @kernel
@@ -74,60 +77,87 @@ def assign(
     wasted = 0
     for page in range(len(bounds.lower)):
         first, lower = page * PAGE, bounds.lower[page]
-        n_open = _open_rows(screen.scale, X, first, centres, bounds, lower, scratch)
+        stop = minimum(first + PAGE, len(X))
+        _loosen(first, stop, centres, bounds, lower, scratch)
+        _tighten(
+            screen,
+            X,
+            coded,
+            _open_rows(scratch.least, bounds, first, stop, scratch),
+            centres,
+            bounds,
+            scratch,
+        )
         for group in range(len(lower)):
-            count = 0
-            for j in range(n_open):
-                row = unsigned(scratch.open_rows[j])
-                scratch.chosen[unsigned(count)] = row
-                count += lower[group, row % unsigned(PAGE)] <= bounds.upper[row]
+            count = _open_rows(lower[group], bounds, first, stop, scratch)
             for start in range(0, count, BATCH):
                 chosen = scratch.chosen[start : minimum(start + BATCH, count)]
                 _screen_group(screen, coded, chosen, centres, group, bounds.labels, scratch)
                 for i in range(len(chosen)):
                     row = chosen[i]
-                    bound = _lower_bound(screen, coded, row, centres, group, scratch.minima[i])
-                    if bound > bounds.upper[unsigned(row)]:
-                        lower[group, unsigned(row - first)] = bound
+                    if scratch.floors[i] > bounds.upper[unsigned(row)]:
+                        lower[group, unsigned(row - first)] = scratch.floors[i]
                     else:
-                        wasted += _settle(screen, X, coded, row, centres, group, bounds, scratch, i)
+                        wasted += _settle(screen.scale, X, row, centres, group, bounds, scratch, i)
     return wasted
 
 
 @helper
-def _open_rows(
-    scale: float,
-    X: Array,
-    first: int,
-    centres: Centres,
-    bounds: Bounds,
-    lower: Output,
-    scratch: Scratch,
-) -> int:
-    """Loosen a page's bounds by the centres' moves, and list the rows whose label may change."""
+def _open_rows(lower: Array, bounds: Bounds, first: int, stop: int, scratch: Scratch) -> int:
+    """Choose the rows of a page whose lower bounds rule nothing out, and return how many."""
+    count = 0
+    for row in range(first, stop, lanes(lower)):
+        is_open = load(lower, row - first) <= load(bounds.upper, row)
+        count = append_bits(bits(is_open), row, stop, scratch.chosen, count)
+    return count
+
+
+@helper
+def _loosen(
+    first: int, stop: int, centres: Centres, bounds: Bounds, lower: Output, scratch: Scratch
+) -> None:
+    """Widen a page's bounds by the moves of the centres."""
     for i in range(0, PAGE, lanes(lower)):
         least = zeros(lower) + math.inf
         for group in range(len(lower)):
-            loosened = (load(lower, group * PAGE + i) - splat(centres.drifts, group)) * _DOWN
+            loosened = (load(lower, group * PAGE + i) - splat(centres.drifts, group)) * DOWN
             loosened = maximum(loosened, 0)
             store(lower, group * PAGE + i, loosened)
             least = minimum(least, loosened)
         store(scratch.least, i, least)
-    count = 0
-    for i in range(minimum(PAGE, len(X) - first)):
-        row = unsigned(first + i)
-        bounds.upper[row] = (bounds.upper[row] + centres.shifts[unsigned(bounds.labels[row])]) * _UP
-        scratch.open_rows[unsigned(count)] = row
-        count += scratch.least[i] <= bounds.upper[row]
-    still_open = 0
-    for j in range(count):
-        row = unsigned(scratch.open_rows[j])
-        square = fold(SQUARE, X[row], centres.values[unsigned(bounds.labels[row])])
-        scratch.squares[row % unsigned(PAGE)] = square
-        bounds.upper[row] = sqrt(square) * scale * _UP
-        scratch.open_rows[unsigned(still_open)] = row
-        still_open += scratch.least[row % unsigned(PAGE)] <= bounds.upper[row]
-    return still_open
+    for row in range(first, stop):
+        at = unsigned(row)
+        bounds.upper[at] = (bounds.upper[at] + centres.shifts[unsigned(bounds.labels[at])]) * UP
+
+
+@helper
+def _tighten(
+    screen: Screen,
+    X: Array,
+    coded: Coded,
+    count: int,
+    centres: Centres,
+    bounds: Bounds,
+    scratch: Scratch,
+) -> None:
+    """Measure the chosen rows' distances to their own centres, and ready them for the screen."""
+    slack, typical_error = screen.bound
+    for i in range(count):
+        row = unsigned(scratch.chosen[i])
+        _fetch(X, scratch.chosen[minimum(i + 1, count - 1)])
+        _fetch(coded.codes, scratch.chosen[i])
+        at = row % unsigned(PAGE)
+        scratch.squares[at] = fold(SQUARE, X[row], centres.values[unsigned(bounds.labels[row])])
+        bounds.upper[row] = sqrt(scratch.squares[at]) * screen.scale * UP
+        square = coded.true_squares[row]
+        scratch.terms[at, 0] = square * (1 - slack)
+        scratch.terms[at, 1] = -maximum(coded.errors[row] * 1.0, typical_error * sqrt(square))
+
+
+@helper
+def _fetch(rows: Array, row: int) -> None:
+    for j in range(0, rows.shape[1], 16):
+        prefetch(rows, row * rows.shape[1] + j)
 
 
 @helper
@@ -140,7 +170,10 @@ def _screen_group(
     labels: Array,
     scratch: Scratch,
 ) -> None:
-    """Turn each chosen row's totals into scores, and find the least but for its own centre's."""
+    """Turn totals into scores, which are lower bounds on squared distances, and find the least.
+
+    A row's own centre is left out. The products are bounded as in `bounds.Halfspace`.
+    """
     totals, panels = scratch.totals, centres.panels[group]
     width, offset = totals.shape[1], group * totals.shape[1]
     for p in range(len(panels)):
@@ -151,29 +184,24 @@ def _screen_group(
         inside = own < unsigned(width)
         totals[unsigned(select(inside, i, BATCH)), select(inside, own, 0)] = -math.inf
     for i in range(len(chosen)):
-        least, step = zeros(totals) + math.inf, splat(coded.steps, chosen[i])
+        row = unsigned(chosen[i])
+        step, at, least = coded.steps[row], row % unsigned(PAGE), zeros(totals) + math.inf
+        own_bias, reach = scratch.terms[at, 0], scratch.terms[at, 1]
         for j in range(0, width, lanes(totals)):
             products = load(totals, i * width + j) * load(centres.scales, offset + j)
-            scores = fma(products, step, load(centres.biases, offset + j))
+            scores = fma(products, step, load(centres.biases, offset + j) + own_bias)
+            scores = maximum(fma(load(centres.reaches, offset + j), reach, scores), 0)
             store(totals, i * width + j, scores)
             least = minimum(least, scores)
         scratch.minima[i] = reduce_min(least)
-
-
-@helper
-def _lower_bound(
-    screen: Screen, coded: Coded, row: int, centres: Centres, group: int, score: float
-) -> float:
-    square = maximum(score + coded.squares[unsigned(row)] * (1 - screen.bound.slack), 0.0)
-    bound = sqrt(square) * _DOWN - coded.errors[unsigned(row)] - centres.errors[group]
-    return maximum(bound, 0.0)
+    for i in range(0, len(chosen), lanes(totals)):
+        store(scratch.floors, i, sqrt(load(scratch.minima, i)) * DOWN)
 
 
 @helper
 def _settle(
-    screen: Screen,
+    scale: float,
     X: Array,
-    coded: Coded,
     row: int,
     centres: Centres,
     group: int,
@@ -186,20 +214,21 @@ def _settle(
     scores, score, wasted = scratch.totals[i], scratch.minima[i], 0
     lower[group, at] = math.inf
     while score < math.inf:
-        bound = _lower_bound(screen, coded, row, centres, group, score)
-        if bound > bounds.upper[row]:
-            lower[group, at] = minimum(bound, lower[group, at])
+        if sqrt(score) * DOWN > bounds.upper[row]:
+            lower[group, at] = minimum(sqrt(score) * DOWN, lower[group, at])
             break
         place, score = _pop_least(scores, score)
+        if group * len(scores) + place >= len(centres.labels):  # padding, after an overflow
+            continue
         label, own = centres.labels[group * len(scores) + place], bounds.labels[row]
         square = fold(SQUARE, X[row], centres.values[label])
         if square < scratch.squares[at] or (square == scratch.squares[at] and label < own):
-            bounds.labels[row], bounds.upper[row] = label, sqrt(square) * screen.scale * _UP
+            bounds.labels[row], bounds.upper[row] = label, sqrt(square) * scale * UP
             label, square, scratch.squares[at] = own, scratch.squares[at], square
         else:
             wasted += 1
-        losers = centres.places[label] // len(scores)
-        lower[losers, at] = minimum(sqrt(square) * screen.scale * _DOWN, lower[losers, at])
+        losers = centres.groups[label]
+        lower[losers, at] = minimum(sqrt(square) * scale * DOWN, lower[losers, at])
     return wasted
 
 

@@ -17,16 +17,19 @@ from fastml._runtime.vector import (
     lanes,
     load,
     maximum,
+    minimum,
     reduce_max,
     reduce_sum,
-    select,
     sqrt,
     store,
+    unsigned,
     zeros,
 )
 
 # A row with a greater square could overflow float32. It gets an infinite error, so no bound holds.
-_LARGEST_SQUARE = 1e30
+LARGEST_SQUARE = 1e30
+# Rows go through each stage this many at a time, so that the waits of one hide in the next.
+STAGE_ROWS = 8
 _SMALLEST_STEP = 1e-15
 # Adding and then subtracting this rounds a float32 to a whole number.
 _ROUNDER = 1.5 * 2**23
@@ -41,10 +44,11 @@ class Coded(NamedTuple):
     steps: Output
     squares: Output  # of steps[i] * codes[i]
     errors: Output
+    true_squares: Output
 
 
 class Scratch(NamedTuple):
-    """One row's values and its bytes, padded with zeros to whole vectors."""
+    """Some rows' values and their bytes, padded with zeros to whole vectors."""
 
     values: Output
     bytes: Output
@@ -66,21 +70,30 @@ class Coder(NamedTuple):
         tile(self.term, codes, chosen, panel, out, column)
 
     @helper
-    def write(self, row: Array, square: float, scratch: Scratch, codes: Output) -> tuple:
-        """Code scratch.values, and return the step, the square and the error."""
-        for j in range(len(codes)):
-            codes[j] = scratch.values[j]
-        return 1.0, square, 0.0
+    def step(self, values: Array) -> float:
+        return 1.0
+
+    @helper
+    def quantise(self, values: Array, square: float, step: float, to: Output) -> tuple:
+        """Return the square of the coded row and its distance from the true one."""
+        return square, 0.0
+
+    @helper
+    def code(self, row: Array, scratch: Scratch, i: int, j: int) -> float:
+        """Return column j of the finished codes."""
+        return scratch.values[i, j]
 
 
 class RawCoder(Coder):
     """Passes rows through, for counts of mismatches: rounding can only lower such a count."""
 
     @helper
-    def write(self, row: Array, square: float, scratch: Scratch, codes: Output) -> tuple:
-        for j in range(len(codes)):
-            codes[j] = row[j]
-        return 1.0, 0.0, 0.0
+    def quantise(self, values: Array, square: float, step: float, to: Output) -> tuple:
+        return 0.0, 0.0
+
+    @helper
+    def code(self, row: Array, scratch: Scratch, i: int, j: int) -> float:
+        return row[j]
 
 
 class GapCoder(Coder):
@@ -97,31 +110,33 @@ class GapCoder(Coder):
 
 class ByteCoder(Coder):
     @helper
-    def write(self, row: Array, square: float, scratch: Scratch, codes: Output) -> tuple:
-        step = np.float32(self.finest_step(scratch.values))
-        squares = errors = zeros(scratch.values)
-        for j in range(0, len(scratch.values), lanes(scratch.values)):
-            values = load(scratch.values, j)
-            whole = values * (1 / step) + _ROUNDER - _ROUNDER
-            store(scratch.bytes, j, whole + self.zero)
-            squares = fma(whole, whole, squares)
-            lost = values - whole * step
-            errors = fma(lost, lost, errors)
-        for j in range(len(codes)):
-            codes[j] = scratch.words[j]
-        return step * 1.0, reduce_sum(squares) * 1.0 * step * step, sqrt(reduce_sum(errors) * 1.0)
+    def quantise(self, values: Array, square: float, step: float, to: Output) -> tuple:
+        squares = errors = zeros(values)
+        for j in range(0, len(values), lanes(values)):
+            whole = fma(load(values, j), 1 / step, _ROUNDER) - _ROUNDER
+            store(to, j, whole + self.zero)
+            lost = fma(whole, -step, load(values, j))
+            squares, errors = fma(whole, whole, squares), fma(lost, lost, errors)
+        return reduce_sum(squares) * 1.0 * step * step, sqrt(reduce_sum(errors)) * 1.0
 
     @helper
-    def finest_step(self, values: Array) -> float:
+    def code(self, row: Array, scratch: Scratch, i: int, j: int) -> float:
+        return scratch.words[i, j]
+
+    @helper
+    def step(self, values: Array) -> float:
+        """Return the finest step that keeps the codes within their limits."""
         peaks, worst = zeros(values), 0.0
         for start in range(0, len(values), 4 * PAIRED_RUN):
             squares = zeros(values)
-            for j in range(start, min(start + 4 * PAIRED_RUN, len(values)), lanes(values)):
+            for j in range(start, minimum(start + 4 * PAIRED_RUN, len(values)), lanes(values)):
                 peaks = maximum(peaks, abs(load(values, j)))
                 squares = fma(load(values, j), load(values, j), squares)
             first = squares * load(_FIRST_OF_PAIR, 0)
             worst = maximum(worst, maximum(reduce_sum(first), reduce_sum(squares - first)))
-        step = maximum(reduce_max(peaks) / self.largest, sqrt(worst) / self.largest_norm)
+        step = maximum(
+            reduce_max(peaks) * (1 / self.largest), sqrt(worst) * (1 / self.largest_norm)
+        )
         return maximum(step, _SMALLEST_STEP)
 
 
@@ -137,20 +152,43 @@ class Screen(NamedTuple):
 
 @kernel
 def encode(metric: Metric, screen: Screen, X: Array, scratch: Scratch, out: Coded) -> None:
-    values = scratch.values
-    for i in range(len(X)):
-        row = X[i]
-        stretch = metric.stretch(row)
-        for j in range(len(row)):
-            values[j] = (row[j] * stretch - screen.centre[j]) * screen.scale
-        squares = zeros(values)
-        for j in range(0, len(values), lanes(values)):
-            vector = load(values, j)
-            squares = select(vector == vector, fma(vector, vector, squares), squares)
-        square, least_error = reduce_sum(squares) * 1.0, screen.least_error
-        if square > _LARGEST_SQUARE:
-            square, least_error = 0.0, math.inf
+    encode_rows(metric, screen, X, scratch, out)
+
+
+@helper
+def encode_rows(metric: Metric, screen: Screen, X: Array, scratch: Scratch, out: Coded) -> None:
+    coder, slack = screen.coder, screen.bound.slack
+    for first in range(0, len(X), STAGE_ROWS):
+        count = minimum(STAGE_ROWS, len(X) - first)
+        for i in range(count):
+            row, values = X[unsigned(first + i)], scratch.values[i]
+            stretch = metric.stretch(row)
             for j in range(len(row)):
-                values[j] = 0
-        out.steps[i], out.squares[i], error = screen.coder.write(row, square, scratch, out.codes[i])
-        out.errors[i] = error + screen.bound.slack * error + least_error
+                values[j] = (row[j] * stretch - screen.centre[j]) * screen.scale
+        for i in range(count):
+            at, values = unsigned(first + i), scratch.values[i]
+            out.true_squares[at], out.errors[at] = _square(values), screen.least_error
+            if out.true_squares[at] > LARGEST_SQUARE:
+                out.true_squares[at], out.errors[at] = 0.0, math.inf
+                for j in range(len(values)):
+                    values[j] = 0
+            out.steps[at] = coder.step(values)
+        for i in range(count):
+            at = unsigned(first + i)
+            out.squares[at], error = coder.quantise(
+                scratch.values[i], out.true_squares[at], out.steps[at], scratch.bytes[i]
+            )
+            out.errors[at] += error * (1 + slack)
+        for i in range(count):
+            row, codes = X[unsigned(first + i)], out.codes[unsigned(first + i)]
+            for j in range(len(codes)):
+                codes[j] = coder.code(row, scratch, i, j)
+
+
+@helper
+def _square(values: Array) -> float:
+    """Missing values count as zero."""
+    squares = zeros(values)
+    for j in range(0, len(values), lanes(values)):
+        squares = squares + maximum(load(values, j) * load(values, j), 0)
+    return reduce_sum(squares)

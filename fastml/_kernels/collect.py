@@ -9,6 +9,9 @@ from fastml._runtime.vector import unsigned
 # The row in an empty place. It loses every tie, even at an infinite distance.
 NO_ROW = 2**63 - 1
 
+# Up to this k, moving entries along a sorted list is faster than a heap. Such a list is a heap.
+_SORTED_UP_TO = 32
+
 Collector: TypeAlias = Any
 
 
@@ -45,7 +48,16 @@ class Nearest(NamedTuple):
 
     @helper
     def keep(self, probe: int, row: int, distance: float) -> None:
-        _sift(self.distances[probe], self.rows[probe], 0, self.rows.shape[1], row, distance)
+        distances, rows = self.distances[unsigned(probe)], self.rows[unsigned(probe)]
+        if len(rows) > _SORTED_UP_TO:
+            _sift(distances, rows, 0, len(rows), row, distance)
+            return
+        at = 0
+        for worse in range(1, len(rows)):
+            if distances[worse] <= distance and (distances[worse] < distance or rows[worse] < row):
+                break
+            distances[worse - 1], rows[worse - 1], at = distances[worse], rows[worse], worse
+        distances[unsigned(at)], rows[unsigned(at)] = distance, row
 
 
 @helper
@@ -77,14 +89,21 @@ def _sort_heap(distances: Output, rows: Output) -> None:
 
 
 @kernel
-def sort_nearest(nearest: Nearest) -> None:
+def sort_nearest(all_distances: Output, all_rows: Output) -> None:
     """Turn each heap into a list with the nearest first."""
-    for probe in range(len(nearest.rows)):
-        _sort_heap(nearest.distances[probe], nearest.rows[probe])
+    for probe in range(len(all_rows)):
+        distances, rows = all_distances[probe], all_rows[probe]
+        if len(rows) > _SORTED_UP_TO:
+            _sort_heap(distances, rows)
+            continue
+        for i in range(len(rows) // 2):
+            distances[i], distances[-1 - i] = distances[-1 - i], distances[i]
+            rows[i], rows[-1 - i] = rows[-1 - i], rows[i]
 
 
 @kernel
-def merge_nearest(nearest: Nearest, distances: Array, rows: Array) -> None:
+def merge_nearest(to_distances: Output, to_rows: Output, distances: Array, rows: Array) -> None:
+    nearest = Nearest(to_distances, to_rows)
     for probe in range(len(rows)):
         for j in range(rows.shape[1]):
             if nearest.wants(probe, rows[probe, j], distances[probe, j]):

@@ -6,6 +6,8 @@ These are reduced distances: in the order of the true ones, but before any final
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fastml._kernels.terms import PRESENT, PRODUCT, SQUARE, Term
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
@@ -13,8 +15,8 @@ from fastml._runtime.vector import (
     DOUBLES,
     load_doubles,
     popcount,
+    select,
     sqrt,
-    unsigned,
     zero_doubles,
 )
 
@@ -22,26 +24,30 @@ from fastml._runtime.vector import (
 NEARLY_PARALLEL = 1e-6
 # What rounding leaves of the cosine distance between parallel rows.
 PARALLEL = 1e-30
+_IS_NEW = np.repeat([0.0, 1.0], DOUBLES)
 
 
 @helper
 def fold(term: Term, a: Array, b: Array) -> float:
     """Return the term's total over all columns."""
-    total, j = 0.0, 0
-    if len(a) >= DOUBLES:
-        even = odd = zero_doubles()
-        while j + 2 * DOUBLES <= len(a):
-            even = term.add(even, load_doubles(a, j), load_doubles(b, j))
-            odd = term.add(odd, load_doubles(a, j + DOUBLES), load_doubles(b, j + DOUBLES))
-            j += 2 * DOUBLES
-        if j + DOUBLES <= len(a):
-            even = term.add(even, load_doubles(a, j), load_doubles(b, j))
-            j += DOUBLES
-        total = term.join_lanes(term.join(even, odd))
-    while j < len(a):
-        total = term.add(total, a[unsigned(j)] * 1.0, b[unsigned(j)] * 1.0)
-        j += 1
-    return total
+    if len(a) < DOUBLES:
+        total = 0.0
+        for j in range(len(a)):
+            total = term.add(total, a[j] * 1.0, b[j] * 1.0)
+        return total
+    even = odd = zero_doubles()
+    j, last = 0, len(a) - DOUBLES
+    while j + DOUBLES <= last:
+        even = term.add(even, load_doubles(a, j), load_doubles(b, j))
+        odd = term.add(odd, load_doubles(a, j + DOUBLES), load_doubles(b, j + DOUBLES))
+        j += 2 * DOUBLES
+    if j <= last:
+        even = term.add(even, load_doubles(a, j), load_doubles(b, j))
+        j += DOUBLES
+    if j < len(a):  # read the last columns again, and count only the new ones
+        with_last = term.add(odd, load_doubles(a, last), load_doubles(b, last))
+        odd = select(load_doubles(_IS_NEW, len(a) - j) > 0, with_last, odd)
+    return term.join_lanes(term.join(even, odd))
 
 
 class Metric(NamedTuple):

@@ -10,8 +10,8 @@ from fastml._runtime.vector import minimum, sqrt
 class InnerProduct(NamedTuple):
     """The overlap is the inner product, and the size is the squared norm."""
 
-    # A relative bound on the rounding in sums of postings, which may be stored as float32.
-    slack: float = 1e-6
+    # A relative bound on the rounding in sizes and distances.
+    slack: float = 1e-9
 
     @helper
     def overlap(self, a: float, b: float) -> float:
@@ -57,7 +57,7 @@ class Euclidean(InnerProduct):
 
     @helper
     def needed(self, limit: float, probe_size: float) -> tuple[float, float]:
-        return 0.5 - 1e-12, probe_size * (0.5 - 1e-12) - limit / 2
+        return 0.5 - self.slack, probe_size * (0.5 - self.slack) - limit / 2
 
     @helper
     def has_cancelled(self, distance: float, row_size: float, probe_size: float) -> bool:

@@ -5,7 +5,10 @@ lists are skipped for as long as they could add only a small share of the overla
 (MaxScore: Turtle and Flood, 1995). Rows that may still reach it are re-scored exactly.
 """
 
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 from fastml._kernels.collect import Collector, Visibility
 from fastml._kernels.overlaps import InnerProduct
@@ -13,29 +16,38 @@ from fastml._kernels.sparse import Csr
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
+    DOUBLES,
     bits,
     fma,
-    lanes,
-    load,
+    load_doubles,
     lowest_bit,
+    maximum,
     minimum,
+    prefetch,
     store,
     unsigned,
-    zeros,
+    zero_doubles,
 )
 
-WINDOW = 4096
+WINDOW = 8192
+# A list that holds this share of the rows is also kept as one byte for every row, which
+# vectors can add. The bytes count steps of 1 / _LEVELS of the list's peak.
+FULL_SHARE = 1 / 16
+_LEVELS = 127
 # The share of the needed overlap that skipped lists may hold. More means more rows to re-score.
-SKIPPED_SHARE = 0.5
+SKIPPED_SHARE = 0.25
+_TINY, _HUGE = 1e-30, 1e37
 
 
 class Postings(NamedTuple):
     """Columns are numbered among those that hold a value."""
 
     rows: Csr
-    lists: Csr  # the transpose, with each row's values stretched
+    lists: Csr  # the transpose in float32, with each row's values stretched
+    full_lists: Array
+    full_numbers: Array  # each column's place among those, or -1
     peaks: Array  # the largest magnitude in each list
-    sizes: Array  # padded to whole windows
+    sizes: Array  # padded to whole vectors
     least_size: float
     most_size: float
 
@@ -89,6 +101,15 @@ def invert(
 
 
 @kernel
+def spread(lists: Csr, peaks: Array, columns: Array, full: Output) -> None:
+    for i in range(len(columns)):
+        factor = _LEVELS / (peaks[columns[i]] + _TINY)
+        for at in range(lists.starts[columns[i]], lists.starts[columns[i] + 1]):
+            if 0 <= lists.columns[at] < full.shape[1]:
+                full[i, lists.columns[at]] = np.rint(lists.values[at] * factor)
+
+
+@kernel
 def search(
     metric: InnerProduct,
     inverted: Postings,
@@ -99,24 +120,38 @@ def search(
 ) -> None:
     for p in range(len(probes.sizes)):
         entries = probes.longest_first[probes.rows.starts[p] : probes.rows.starts[p + 1]]
-        count, postings, rounding = 0, 0, 0.0
+        count = 0
         while count < len(entries) and probes.rows.columns[entries[count]] >= 0:
             column, value = probes.rows.columns[entries[count]], probes.rows.values[entries[count]]
-            scratch.dense_probe[column], scratch.cursors[count] = (
-                value,
-                inverted.lists.starts[column],
-            )
-            postings += inverted.lists.starts[column + 1] - inverted.lists.starts[column]
-            rounding += metric.slack * metric.overlap(inverted.peaks[column] * 1.0, abs(value))
+            scratch.dense_probe[column] = value
+            scratch.cursors[count] = inverted.lists.starts[column]
             count += 1
         job = _Search(metric, inverted, visibility, probes, p, scratch, collector)
-        _search_windows(job, entries[:count], postings, rounding)
+        _search_windows(job, entries[:count])
         for i in range(count):
             scratch.dense_probe[probes.rows.columns[entries[i]]] = 0
 
 
 @helper
-def _search_windows(job: _Search, entries: Array, postings: int, rounding: float) -> None:
+def _survey(job: _Search, entries: Array) -> tuple[int, float]:
+    """Return the number of postings in a probe's lists, and a bound on the error of their sums."""
+    inverted, postings, most, largest, coarseness = job.inverted, 0, 0.0, 0.0, 0.0
+    for i in range(len(entries)):
+        column, value = job.probes.rows.columns[entries[i]], abs(job.probes.rows.values[entries[i]])
+        peak = inverted.peaks[column] + _TINY
+        postings += inverted.lists.starts[column + 1] - inverted.lists.starts[column]
+        most += job.metric.overlap(peak, value + _TINY)
+        largest = maximum(largest, maximum(value, peak))
+        if inverted.full_numbers[column] >= 0:
+            coarseness += job.metric.overlap(peak / (2 * _LEVELS), value)
+    if not maximum(most, largest) < _HUGE:  # float32 could overflow
+        return postings, math.inf
+    return postings, coarseness + (len(entries) + 8) * 2.0**-23 * (most + _TINY)
+
+
+@helper
+def _search_windows(job: _Search, entries: Array) -> None:
+    postings, rounding = _survey(job, entries)
     inverted, probe = job.inverted, job.probes.rows
     n_rows = len(inverted.rows.starts) - 1
     skipped, unseen, peak_sum, square_sum = 0, 0.0, 0.0, 0.0
@@ -133,7 +168,7 @@ def _search_windows(job: _Search, entries: Array, postings: int, rounding: float
                 break
             skipped, unseen, peak_sum, square_sum = skipped + 1, bound, peaks, squares
             postings -= length
-        size, is_sparse = minimum(WINDOW, n_rows - first), postings * 8 < n_rows
+        size, is_sparse = minimum(WINDOW, n_rows - first), postings < FULL_SHARE * n_rows
         n_touched = 0
         for i in range(skipped, len(entries)):
             n_touched = _add_list(job, entries[i], i, first, size, is_sparse, n_touched)
@@ -153,19 +188,34 @@ def _add_list(
     job: _Search, entry: int, i: int, first: int, size: int, is_sparse: bool, n_touched: int
 ) -> int:
     """Add one list's postings in the window. Any row outside it ends the loop, so none strays."""
-    lists, scratch, value = job.inverted.lists, job.scratch, job.probes.rows.values[entry]
-    at, stop = scratch.cursors[i], lists.starts[job.probes.rows.columns[entry] + 1]
+    lists, scratch, value = (
+        job.inverted.lists,
+        job.scratch,
+        np.float32(job.probes.rows.values[entry]),
+    )
+    column = job.probes.rows.columns[entry]
+    full_number = job.inverted.full_numbers[column]
+    if full_number >= 0:
+        values = job.inverted.full_lists[full_number][first : first + size]
+        step = np.float32((job.inverted.peaks[column] + _TINY) / _LEVELS)
+        for row in range(len(values)):
+            scratch.overlaps[row] += job.metric.overlap(np.float32(values[row]) * step, value)
+        return n_touched
+    at, stop = scratch.cursors[i], lists.starts[column + 1]
     while at < stop:
-        row = unsigned(lists.columns[unsigned(at)] - first)
-        if row >= unsigned(size):
+        to = unsigned(lists.columns[unsigned(at)] - first)
+        if to >= unsigned(size):
             break
-        scratch.overlaps[row] += job.metric.overlap(lists.values[unsigned(at)] * 1.0, value)
+        scratch.overlaps[to] += job.metric.overlap(lists.values[unsigned(at)], value)
         if is_sparse:
-            scratch.touched[unsigned(n_touched)] = row
-            n_touched += 1 - scratch.is_touched[row]
-            scratch.is_touched[row] = 1
+            scratch.touched[unsigned(n_touched)] = to
+            n_touched += 1 - scratch.is_touched[to]
+            scratch.is_touched[to] = 1
         at += 1
     scratch.cursors[i] = at
+    for ahead in range(at + 16, at + 64, 16):  # for the next window
+        prefetch(lists.columns, ahead)
+        prefetch(lists.values, ahead)
     return n_touched
 
 
@@ -173,10 +223,10 @@ def _add_list(
 def _offer_window(job: _Search, first: int, size: int, unseen: float) -> None:
     overlaps = job.scratch.overlaps
     slope, base = _needed(job)
-    for start in range(0, size, lanes(overlaps)):
-        needed = fma(load(job.inverted.sizes, first + start), slope, base - unseen)
-        survivors = bits(~(needed > load(overlaps, start)))
-        store(overlaps, start, zeros(overlaps))
+    for start in range(0, size, DOUBLES):
+        needed = fma(load_doubles(job.inverted.sizes, first + start), slope, base - unseen)
+        survivors = bits(~(needed > load_doubles(overlaps, start)))
+        store(overlaps, start, zero_doubles())
         while survivors:
             if start + lowest_bit(survivors) < size:
                 _rescore(job, first + start + lowest_bit(survivors))

@@ -8,7 +8,7 @@ from fastml._kernels.distances import Metric
 from fastml._kernels.tile import BATCH
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import bits, fma, lanes, load, lowest_bit, minimum, splat
+from fastml._runtime.vector import Vector, bits, fma, lanes, load, lowest_bit, minimum, unsigned
 
 
 class Rows(NamedTuple):
@@ -75,7 +75,7 @@ def scan_screened(
         while count < BATCH and at < rows.stop - rows.start:
             if rows.visibility.shows(rows.start + at):
                 limit = metric.in_code_units(collector.row_limit(rows.start + at), screen.scale)
-                _put(batch.terms, count, screen.bound.for_row(*_facts(coded, at), limit))
+                put(batch.terms, count, screen.bound.for_row(*facts(coded, at), limit))
                 batch.chosen[count] = at
                 count += 1
             at += 1
@@ -96,15 +96,22 @@ def scan_screened(
 @helper
 def _next_survivors(batch: Batch, start: int, stop: int, terms: Terms, first: int) -> tuple:
     """Return the next row that some probes of a panel cannot rule out, and those probes as bits."""
-    scales, biases = load(terms.scales, first), load(terms.biases, first)
-    reaches = load(terms.reaches, first)
+    own = batch.terms
     for i in range(start, stop):
-        totals = load(batch.totals, i * batch.totals.shape[1]) * scales
-        scores = fma(totals, splat(batch.terms.scales, i), biases + splat(batch.terms.biases, i))
-        survivors = bits(~(scores > reaches * splat(batch.terms.reaches, i)))
-        if survivors:
-            return i, survivors
+        totals, at = load(batch.totals, i * batch.totals.shape[1]), unsigned(i)
+        found = survivors_of(totals, terms, first, own.scales[at], own.biases[at], own.reaches[at])
+        if found:
+            return i, found
     return stop, 0
+
+
+@helper
+def survivors_of(
+    totals: Vector, terms: Terms, first: int, scale: float, bias: float, reach: float
+) -> int:
+    """Test one row against a panel, or one probe against a panel of rows, as bounds.py says."""
+    scores = fma(totals * load(terms.scales, first), scale, load(terms.biases, first) + bias)
+    return bits(~(scores > load(terms.reaches, first) * reach))
 
 
 @helper
@@ -124,14 +131,14 @@ def _rescore(
 @helper
 def _set_limit(metric: Metric, screen: Screen, probes: Probes, p: int, limit: float) -> None:
     limit = metric.in_code_units(limit, screen.scale)
-    _put(probes.terms, p, screen.bound.for_probe(*_facts(probes.coded, p), limit))
+    put(probes.terms, p, screen.bound.for_probe(*facts(probes.coded, p), limit))
 
 
 @helper
-def _facts(coded: Coded, i: int) -> tuple[float, float, float]:
+def facts(coded: Coded, i: int) -> tuple[float, float, float]:
     return coded.steps[i] * 1.0, coded.squares[i] * 1.0, coded.errors[i] * 1.0
 
 
 @helper
-def _put(terms: Terms, i: int, values: tuple) -> None:
+def put(terms: Terms, i: int, values: tuple) -> None:
     terms.scales[i], terms.biases[i], terms.reaches[i] = values

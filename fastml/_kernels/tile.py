@@ -6,7 +6,18 @@ A panel holds one vector's worth of probes (queries or centres), column by colum
 from fastml._kernels.terms import Term
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import Vector, convert, lanes, load, minimum, splat, store, unsigned
+from fastml._runtime.vector import (
+    MOST_LANES,
+    Vector,
+    convert,
+    lanes,
+    load,
+    lowest_bit,
+    minimum,
+    splat,
+    store,
+    unsigned,
+)
 
 TILE_ROWS = 6
 # The rows that callers give the tile at a time, so that they and their totals stay in L1.
@@ -54,6 +65,16 @@ def tile(term: Term, rows: Array, chosen: Array, panel: Array, out: Output, colu
 def _put(term: Term, totals: Vector, out: Output, at: int, first: int) -> None:
     result = convert(term.finish(totals), out)
     store(out, at, term.join(load(out, at), result) if first else result)
+
+
+@helper
+def append_bits(found: int, first: int, stop: int, chosen: Output, count: int) -> int:
+    """Append first + i for each set bit i, short of `stop`, and return the new count."""
+    found &= (1 << minimum(stop - first, MOST_LANES)) - 1
+    while found:
+        chosen[unsigned(count)] = first + lowest_bit(found)
+        found, count = found & (found - 1), count + 1
+    return count
 
 
 @kernel

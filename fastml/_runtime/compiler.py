@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import codegen, compiler, types
+from numba.core import codegen, compiler, errors, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -99,14 +99,17 @@ def optimised_module(function: Callable, kind: TupleKind, name: str) -> Any:
 
 def compile_object(function: Callable, kind: TupleKind, name: str) -> tuple[list[str], bytes]:
     """Return the outside symbols that a kernel needs, and its object code."""
-    module = optimised_module(function, kind, name)
+    try:
+        module = optimised_module(function, kind, name)
+    except errors.NumbaRuntimeError:  # it allocates
+        return ["NRT_Allocate"], b""
     symbols = (*module.functions, *module.global_variables)
     needed = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
     return needed, target.current().machine().emit_object(module)
 
 
 def jit(function: Callable, kind: TupleKind) -> Entry:
-    """Compile a kernel the ordinary way, in which it can raise."""
-    options = {"nogil": True, "error_model": "numpy", "boundscheck": DEBUG, "_nrt": False}
-    compiled = numba.njit(**options)(function).compile(entry.argument_types(kind))
+    """Compile a kernel the ordinary way, in which it can raise and allocate."""
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", boundscheck=DEBUG)
+    compiled = dispatcher.compile(entry.argument_types(kind))
     return lambda args: compiled(*args) or 0

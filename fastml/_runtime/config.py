@@ -13,6 +13,7 @@ _here: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar(
     "fastml", default=None
 )
 _UNCHANGED: Any = object()
+_AS_IT_IS = contextlib.nullcontext()
 
 
 def get_config() -> dict[str, Any]:
@@ -75,7 +76,7 @@ def thread_count() -> int:
 def jobs_context(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:
     """Apply an estimator's n_jobs: None and -1 are all threads, -2 all but one, and so on."""
     if n_jobs is None or n_jobs == -1:
-        return contextlib.nullcontext()
+        return _AS_IT_IS
     allowed = thread_count()
     wanted = min(n_jobs, allowed) if n_jobs > 0 else max(1, allowed + 1 + n_jobs)
     return config_context(n_threads=wanted)

@@ -6,15 +6,15 @@ import os
 
 
 @functools.cache
-def _physical_memory() -> float:
+def physical_memory() -> float:
     if not hasattr(os, "sysconf"):
         return math.inf
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def require_memory(size: float, what: str) -> None:
-    if size > _physical_memory():
+    if size > physical_memory():
         raise MemoryError(
             f"{what} would need at least {size / 2**30:,.1f} GiB, and this machine has "
-            f"{_physical_memory() / 2**30:,.1f} GiB. Ask for less, or work in batches."
+            f"{physical_memory() / 2**30:,.1f} GiB. Ask for less, or work in batches."
         )

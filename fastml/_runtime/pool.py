@@ -74,6 +74,16 @@ def run_blocks(
         return run_all(work_and_report, blocks(count, cost_each, multiple))
 
 
+def run_rows(kernel: Callable[..., object], cost_each: float, *arrays: Any) -> None:
+    """Call a kernel on matching blocks of the rows of some arrays."""
+    if len(arrays[0]) * cost_each < WORTH_A_THREAD:
+        kernel(*arrays)
+    else:
+        run_blocks(
+            lambda rows: kernel(*(array[rows] for array in arrays)), len(arrays[0]), cost_each
+        )
+
+
 def checkpoint() -> None:
     """Let a long task end early if its call has been interrupted."""
     if getattr(_local, "failures", None):

@@ -20,6 +20,8 @@ Vector: TypeAlias = Any
 DOUBLES = 8
 # No target has more lanes, so a buffer that is padded to this suits them all.
 MOST_LANES = 32
+# Factors that make up for rounding to float32, so that a bound stays a bound.
+UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21
 
 
 def lanes_of(dtype: Any) -> int:

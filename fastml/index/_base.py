@@ -130,7 +130,7 @@ class Index(Saveable):
         return self._n_columns
 
     def __len__(self) -> int:
-        return sum(segment.size for segment in self._snapshot.segments)
+        return sum([segment.size for segment in self._snapshot.segments])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} x {self.n_features:,}, {self.metric}>"
@@ -241,7 +241,7 @@ class Index(Saveable):
         return ids
 
     def _searched(self, allow: Any, n_results: int) -> Sequence[Segment]:
-        segments = self._snapshot.segments
+        segments = self._snapshot.segments if n_results else ()
         if allow is None:
             return segments
         allowed = ascending(check_ids(allow, "allow"))
@@ -250,21 +250,24 @@ class Index(Saveable):
     def _nearest(self, probes: Any, k: int, allow: Any = None) -> tuple[Array, Array]:
         """Return float64 distances and ids."""
         n_probes = probes.shape[0]
-        require_memory(24 * n_probes * k, f"{k:,} neighbours for each of {n_probes:,} queries")
-        segments = self._searched(allow, n_probes * k) if n_probes else ()
-        best = None
-        for segment in segments:
-            found = segment.structure.nearest(probes, min(k, segment.size), segment.visibility)
-            if not isinstance(segment.ids, range) or segment.ids.start:
+        if n_probes * k > 1 << 20:
+            require_memory(24 * n_probes * k, f"{k:,} neighbours for each of {n_probes:,} queries")
+        best, n_shown = None, 0
+        for segment in self._searched(allow, n_probes * k):
+            structure, ids, size, visibility = segment
+            found = structure.nearest(probes, min(k, size), visibility)
+            if type(ids) is not range or ids.start:
                 found = Nearest(found.distances, segment.ids_at(found.rows))
-            if best is None and segment.size >= k:
+            if best is None and size >= k:
                 best = found
             else:
                 best = best or results.empty_nearest(n_probes, k)
                 results.merge_nearest(best, found)
+            n_shown += size
         best = best or results.empty_nearest(n_probes, k)
         results.sort_nearest(best)
-        best.rows[:, sum(segment.size for segment in segments) :] = PADDING
+        if n_shown < k:
+            best.rows[:, n_shown:] = PADDING
         return self._metric.finish(best.distances), best.rows
 
     def _within(self, probes: Any, radius: float, allow: Any = None) -> tuple[Array, Array, Array]:
@@ -274,7 +277,7 @@ class Index(Saveable):
             raise ValueError(f"radius cannot be negative for the metric {metric.name}.")
         limit = metric.reduce(float(radius))
         limit += abs(limit) * 1e-12 if limit > -np.inf else 0  # the exact test follows
-        for segment in self._searched(allow, 50 * n_probes) if n_probes else ():
+        for segment in self._searched(allow, 50 * n_probes):
             which, rows, reduced = segment.structure.within(probes, limit, segment.visibility)
             pairs = Pairs(which, segment.ids_at(rows), reduced)
             is_within = metric.finish(reduced) <= radius

@@ -116,7 +116,8 @@ class NeighborsBase(Estimator):
             is_other = rows != np.arange(len(rows))[:, None]
             is_other[is_other.all(axis=1), -1] = False  # crowded out by its duplicates
             distances, rows = distances[is_other].reshape(-1, k), rows[is_other].reshape(-1, k)
-        return distances if self._unit(index) == 1 else distances / self._unit(index), rows
+        unit = self._unit(index)
+        return (distances if unit == 1 else distances / unit), rows
 
     def _default_k(self) -> int:
         return self.n_neighbors

@@ -56,7 +56,7 @@ class _Voting(Classifier, Supervised):
         """For each output, return the winning class among the first k neighbours, for all k."""
         weights, winners = self._weights(distances), []
         for output, counts in enumerate(fitted["_counts"]):
-            codes = fitted["_targets"][rows, output]
+            codes = fitted["_targets"][:, output][rows]
             ranks = voting.tie_ranks(
                 self.tie_break, codes, counts, fitted["_seed"], distances, rows
             )
@@ -66,7 +66,9 @@ class _Voting(Classifier, Supervised):
     def predict(self, X: Any) -> Array:
         """Return the class that wins the vote of each row's neighbours."""
         winners = self._winners(vars(self), *self._neighbours(X))
-        labels = [known[codes[:, -1]] for known, codes in zip(self._classes, winners, strict=True)]
+        labels = [
+            known.take(codes[:, -1]) for known, codes in zip(self._classes, winners, strict=True)
+        ]
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 
     def predict_proba(self, X: Any) -> Any:

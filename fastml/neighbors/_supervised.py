@@ -43,7 +43,9 @@ class Supervised(NeighborsBase):
     def _weights(self, distances: Array) -> Array:
         """Return the weight of each neighbour."""
         if self.weights is None or self.weights == "uniform":
-            return np.ones(distances.shape)
+            ones = np.empty(distances.shape)
+            ones.fill(1)  # np.ones takes several times as long on one row
+            return ones
         if callable(self.weights):
             weights = np.ascontiguousarray(self.weights(distances), np.float64)
             is_valid = weights.shape == distances.shape and np.isfinite(weights).all()

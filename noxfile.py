@@ -1,0 +1,68 @@
+"""Tests, lint, types and benchmarks. `nox -l` lists them."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["tests", "lint", "types"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+PEERS = [
+    "faiss-cpu",
+    "pykdtree",
+    "pynanoflann",
+    "scikit-learn-intelex; platform_machine in 'x86_64 AMD64'",
+    "sparse_dot_topn",
+    "superkmeans",
+]
+HAS_AVX2 = "from fastml._runtime import target as t; print('avx2' in t.host_features())"
+
+
+@nox.session
+def tests(session):
+    """Run all tests on this CPU, then the kernels' tests on other targets and with bounds checks."""
+    session.install("-e", ".[test]")
+    pytest = ("pytest", "-q", "-n", "auto", *session.posargs)
+    session.run(*pytest)
+    if session.posargs:
+        return
+    others = [{"FASTML_TARGET": "generic"}, {"FASTML_DEBUG": "1"}]
+    if session.run("python", "-c", HAS_AVX2, silent=True).strip() == "True":
+        others.append({"FASTML_TARGET": "avx2"})
+    for env in others:
+        session.log(env)
+        session.run(*pytest, "-m", "kernels", env=env)
+
+
+@nox.session
+def lint(session):
+    """Run ruff on all code."""
+    session.install("ruff")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session):
+    """Run mypy on the package."""
+    session.install("mypy", "-e", ".")
+    session.run("mypy")
+
+
+@nox.session
+def benchmarks(session):
+    """Compare two commits with asv: nox -s benchmarks -- BASE NEW [asv options]."""
+    session.install("asv", "virtualenv")
+    session.run("asv", "machine", "--yes", silent=True)
+    commits = session.posargs or ["HEAD~1", "HEAD"]
+    # Kernels are cached by their source, so neither commit can run the other's.
+    env = {"FASTML_CACHE_DIR": str(Path(".asv/kernels").resolve())}
+    session.run("asv", "continuous", "--factor", "1.2", "--show-stderr", *commits, env=env)
+
+
+@nox.session
+def peers(session):
+    """Race fastml against its peers: nox -s peers [-- pattern of workload names]."""
+    session.install("-e", ".[test]", *PEERS)
+    session.run("python", "-m", "asv_benchmarks.race", *session.posargs)
