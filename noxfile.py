@@ -21,7 +21,7 @@ HAS_AVX2 = "from fastml._runtime import target as t; print('avx2' in t.host_feat
 
 @nox.session
 def tests(session):
-    """Run all tests on this CPU, then the kernels' tests on other targets and with bounds checks."""
+    """Run all tests, then the kernels' tests on other targets and with bounds checks."""
     session.install("-e", ".[test]")
     pytest = ("pytest", "-q", "-n", "auto", *session.posargs)
     session.run(*pytest)

@@ -14,7 +14,7 @@ from pathlib import Path
 from . import startup
 from .workloads import WORKLOADS
 
-_SECONDS_EACH = 2.0
+_SECONDS_EACH = 2.5
 
 
 def measure(name, library):
@@ -23,7 +23,7 @@ def measure(name, library):
     if sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of making the data
     times = []
-    while len(times) < 2 or (sum(times[1:]) < _SECONDS_EACH and len(times) < 2000):
+    while sum(times) < _SECONDS_EACH and len(times) < 2000:
         result = None
         start = time.perf_counter()
         result = call()

@@ -168,7 +168,7 @@ class Flat:
         return self.kept
 
     def report(self, saved_share: float) -> None:
-        """Take note of the share of one direct scan that the kept codes have just saved, or lost."""
+        """Note the share of one direct scan that the kept codes have just saved, or lost."""
         self.credit = min(self.credit + saved_share, _KEEP_AFTER_PROBES)
         if self.credit < 0:
             self.kept, self.credit = None, -100.0 * _KEEP_AFTER_PROBES

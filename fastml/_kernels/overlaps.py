@@ -1,6 +1,6 @@
 """Distances between sparse rows, from their overlap on shared columns and a size for each row."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastml._kernels.distances import NEARLY_PARALLEL, PARALLEL, cosine_distance
 from fastml._runtime.kernel import helper
@@ -14,7 +14,7 @@ class InnerProduct(NamedTuple):
     slack: float = 1e-9
 
     @helper
-    def overlap(self, a: float, b: float) -> float:
+    def overlap(self, a: Any, b: Any) -> float:
         return a * b
 
     @helper
@@ -105,7 +105,7 @@ class Manhattan(Euclidean):
     """The overlap is half of what a shared column saves, so the size is the sum of magnitudes."""
 
     @helper
-    def overlap(self, a: float, b: float) -> float:
+    def overlap(self, a: Any, b: Any) -> float:
         return minimum(abs(a), abs(b)) * ((a > 0) == (b > 0))
 
     @helper

@@ -125,7 +125,7 @@ def choose_kind(source: Source) -> type[Index]:
 
 
 def _most_columns(metric: Metric, n_rows: int) -> float:
-    """Return the columns up to which a tree beats a scan, as measured on batches of normal noise."""
+    """Return the columns up to which a tree beats a scan, as measured on normal noise."""
     # Boxes fit some metrics better than others, and a general power has no fast scan.
     factor = {"manhattan": 0.9, "chebyshev": 1.5, "minkowski": 3}.get(metric.name, 1)
     return factor * max(8, 0.6 * math.log2(n_rows + 1))
