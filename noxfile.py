@@ -66,3 +66,10 @@ def peers(session):
     """Race fastml against its peers: nox -s peers [-- pattern of workload names]."""
     session.install("-e", ".[test]", *PEERS)
     session.run("python", "-m", "asv_benchmarks.race", *session.posargs)
+
+
+@nox.session
+def recall(session):
+    """Race the approximate indexes against their peers: nox -s recall -- FOLDER [pattern]."""
+    session.install("-e", ".", "faiss-cpu", "matplotlib", "rabitqlib", "scalable-vs", "scann")
+    session.run("python", "-m", "asv_benchmarks.recall_race", *session.posargs)

@@ -34,7 +34,7 @@ def measure(name, library):
     return {"seconds": min(times), "memory": memory, "loss": float(loss(result))}
 
 
-def _environment(library):
+def environment(library):
     env = {
         k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     }
@@ -48,7 +48,7 @@ def _environment(library):
 
 def _run(name, library):
     command = [sys.executable, "-m", __spec__.name, "--one", name, library]
-    done = subprocess.run(command, env=_environment(library), capture_output=True, text=True)
+    done = subprocess.run(command, env=environment(library), capture_output=True, text=True)
     if done.returncode:
         reason = (done.stderr.strip() or f"exit code {done.returncode}").splitlines()[-1]
         print(f"{name}: {library} did not run: {reason}", file=sys.stderr)
@@ -65,14 +65,14 @@ def _ratio(ratio, target):
     return f"{ratio:.1f}" + (f" (short of {target})" if ratio < target else "")
 
 
-def _row(*cells):
+def row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
 
 def race(names):
-    _row("workload", "fastml", "best peer", "x best peer", "x scikit-learn",
+    row("workload", "fastml", "best peer", "x best peer", "x scikit-learn",
          "loss: fastml / best peer", "peak MB: fastml / scikit-learn")  # fmt: skip
-    _row(*["---"] * 7)
+    row(*["---"] * 7)
     for name in names:
         workload = WORKLOADS[name]
         ours = _run(name, "fastml") and _run(name, "fastml")  # the first run fills the cache
@@ -81,7 +81,7 @@ def race(names):
             continue
         best = min(peers, key=lambda peer: peers[peer]["seconds"])
         rivals = peers[best], peers["scikit-learn"]
-        _row(
+        row(
             name,
             _time(ours["seconds"]),
             f"{best} {_time(peers[best]['seconds'])}",
@@ -93,19 +93,19 @@ def race(names):
 
 def race_startup():
     print()
-    _row("whole process", "time", "x import numpy", "x faster than scikit-learn")
-    _row(*["---"] * 4)
+    row("whole process", "time", "x import numpy", "x faster than scikit-learn")
+    row(*["---"] * 4)
     for module in startup.IMPORTS:
         ours, numpy = startup.importing(module), startup.importing("numpy")
-        _row(f"import {module}", _time(ours), f"{ours / numpy:.2f}", "")
+        row(f"import {module}", _time(ours), f"{ours / numpy:.2f}", "")
     for model in startup.MODELS:
         ours, numpy = startup.load_and_answer(model), startup.importing("numpy")
         faster = startup.load_and_answer(model, "sklearn") / ours
-        _row(
+        row(
             f"load a {model}, answer one row", _time(ours), f"{ours / numpy:.2f}", _ratio(faster, 7)
         )
     for model in startup.MODELS:
-        _row(f"first {model} fit and predict, empty cache", _time(startup.first_fit(model)), "", "")
+        row(f"first {model} fit and predict, empty cache", _time(startup.first_fit(model)), "", "")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """What asv tracks: time, peak memory and loss for each workload, and start-up."""
 
+import pickle
+import tracemalloc
+
 from . import data, startup
 from .workloads import WORKLOADS
 
@@ -21,8 +24,6 @@ class Workloads:
 
     def track_peak_memory(self, name):
         """Traced by Python, since the process's own peak would be that of making the data."""
-        import tracemalloc
-
         tracemalloc.start()
         try:
             self.call()
@@ -53,6 +54,38 @@ class IndexChanges:
 
     def time_filtered_search(self, kind):
         self.index.search(self.rows, allow=range(0, len(self.index), 100))
+
+
+class ApproximateSearch:
+    params = (["IVFIndex", "LSHIndex"],)
+    param_names = ("kind",)
+    timeout, rounds, repeat = 300, 1, (3, 7, 3.0)
+
+    def setup(self, kind):
+        from fastml import index
+
+        rows = data.noise(102_000, 14) @ data.noise(14, 128) + data.noise(102_000, 128)
+        self.kind, self.X, self.Q = getattr(index, kind), rows[2000:], rows[:2000]
+        self.index = self.kind(self.X)
+        self.index.search(self.Q)
+
+    def time_build(self, kind):
+        self.kind(self.X)
+
+    def time_batch(self, kind):
+        self.index.search(self.Q)
+
+    def time_one_query(self, kind):
+        self.index.search(self.Q[0])
+
+    def track_missed_share(self, kind):
+        kth = self.index.search(self.Q, recall=1)[0][:, -1:]
+        return float((self.index.search(self.Q)[0] > kth).mean())
+
+    def track_size(self, kind):
+        return len(pickle.dumps(self.index))
+
+    track_missed_share.unit, track_size.unit = "loss", "bytes"
 
 
 class ChoosingK:

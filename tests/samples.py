@@ -7,6 +7,7 @@ from support import ESTIMATORS, INDEXES, make
 
 import fastml
 from fastml._core.archive import FORMAT_VERSION
+from fastml.index._approximate import ApproximateIndex
 
 SAVED = Path(__file__).with_name("saved")
 X = (np.arange(120.0) ** 2 % 101).reshape(40, 3)
@@ -14,6 +15,8 @@ CLASSES = ESTIMATORS + INDEXES
 
 
 def sample(cls):
+    if issubclass(cls, ApproximateIndex):  # enough rows for it to be more than an exact index
+        return cls(np.vstack([X, np.arange(4100)[:, None] ** 2 % [251, 241, 239]]))
     if cls in INDEXES:
         return cls(X, ids=np.arange(40) * 3)
     params = {"init": X[:8]} if "init" in cls().get_params() else {}

@@ -235,6 +235,8 @@ def test_same_bits_from_one_thread_two_threads_and_four_callers(cls, rng):
         pd.array([1, 2, 2**60 + 1], "Int64"),
         pl.Series(["a", "b", "c"], dtype=pl.Categorical),
         pa.array(["a", "b", "c"]),
+        pd.cut([1, 2, 3], 3),
+        pd.period_range("2020-01", periods=3, freq="M"),
     ],
 )
 def test_labels_of_any_kind(cls, classes, data, tmp_path):

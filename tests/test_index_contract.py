@@ -121,6 +121,9 @@ def test_columns_are_held_to_their_names(kind, X):
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     with pytest.raises(ValueError, match="c, where a was"):
         kind(frame).search(frame[["c", "b", "a"]])
+    with pytest.raises(ValueError, match="c, where a was"):
+        kind(frame).search(frame.iloc[0][["c", "b", "a"]])
+    assert kind(frame).search(frame.iloc[7], 1)[1].tolist() == [7]
 
 
 @every_index
@@ -196,6 +199,12 @@ def test_hamming_counts_the_attributes_that_differ(wrap, tmp_path):
         index.search(wrap(query | {"size": ["2"]}))
 
 
+def test_an_empty_index_learns_its_categories_from_the_first_rows():
+    index = FlatIndex(pd.DataFrame(TABLE)[:0], "hamming")
+    index.add(pd.DataFrame(TABLE))
+    assert index.search(pd.DataFrame(TABLE), 1)[1][:, 0].tolist() == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("X", "metric", "message"),
     [
@@ -203,6 +212,7 @@ def test_hamming_counts_the_attributes_that_differ(wrap, tmp_path):
         ([[0.1, 0.1, 0.1]], "haversine", "latitude and longitude"),
         ([[True, False]], "hamming_packed", "packbits"),
         ([[300, 2]], "hamming_packed", "packbits"),
+        (pl.DataFrame({"emb": np.eye(3)}), "cosine", "'emb'.*np.stack"),
         ([[1.0]], "canberra", "canberra"),
         (sp.eye_array(2), "chebyshev", "toarray"),
     ],

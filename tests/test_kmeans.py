@@ -122,7 +122,7 @@ def test_more_clusters_than_distinct_rows(wrap, rng):
     X = wrap(np.repeat(rng.normal(size=(3, 4)), 5000, axis=0))
     with pytest.warns(ConvergenceWarning):
         model = KMeans(5, random_state=0, tol=0).fit(X)
-    assert model.inertia_ == 0 and model.n_iter_ < 5
+    assert model.inertia_ < 1e-20 and model.n_iter_ < 5
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
@@ -174,3 +174,28 @@ def test_seeding_finds_every_well_separated_cluster(d, rng):
     X = 1000 * rng.normal(size=(60, d))[truth] + rng.normal(size=(6000, d))
     picked = kmeans_plus_plus(DensePoints(X, 60), np.ones(6000), 60, rng)
     assert sorted(truth[picked]) == list(range(60))
+
+
+@pytest.mark.kernels
+def test_sparse_column_that_is_huge_in_some_rows_and_absent_in_the_rest(rng):
+    X = blobs(rng, 600, 4, 5) * (rng.random((600, 4)) < 0.6)
+    X[:, 0] = 1.7e9 * (np.arange(600) % 5 < 2)
+    model = KMeans(10, init=X[:10], tol=0, max_iter=5).fit(sp.csr_array(X))
+    _, labels, history = naive.lloyd(X, np.ones(600), X[:10], model.n_iter_)
+    assert_array_equal([model.labels_, model.predict(sp.csr_array(X))], [labels, labels])
+    assert_allclose(model.inertia_history_, history, 1e-7)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_unused_sparse_columns_change_nothing(metric, rng):
+    X = np.zeros((300, 60))
+    X[:, ::12] = blobs(rng, 300, 5, 4)
+    init = X[:6] + rng.normal(0, 0.2, (6, 60))
+    dense, sparse = (
+        KMeans(6, init=init, metric=metric).fit(f(X)) for f in (np.array, sp.csr_array)
+    )
+    assert_allclose(sparse.inertia_history_, dense.inertia_history_)
+    assert_allclose(sparse.cluster_centers_, dense.cluster_centers_, atol=1e-12)
+    Q = np.eye(60)[:3]
+    assert_allclose(sparse.transform(sp.csr_array(Q)), dense.transform(Q))

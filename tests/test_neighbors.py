@@ -1,3 +1,5 @@
+import copy
+
 import naive
 import numpy as np
 import pandas as pd
@@ -183,3 +185,45 @@ def test_categorical_frame():
     assert_array_equal(
         model.kneighbors(X[:1], 4)[0], naive.distances([[0], [0.5], [0.5], [1]], [[0]])
     )
+
+
+def test_a_row_that_is_left_out_does_not_count_towards_the_prior(rng):
+    X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
+    refitted = cross_val_predict(KNeighborsClassifier(2, tie_break="prior"), X, y, cv=LeaveOneOut())
+    assert KNeighborsClassifierCV(2, tie_break="prior").fit(X, y).scores_[1] == np.mean(
+        refitted == y
+    )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_a_large_power_neither_overflows_nor_underflows(algorithm, scale, rng):
+    X = rng.normal(size=(100, 11))
+    distances, rows = (
+        NearestNeighbors(p=100, algorithm=algorithm).fit(X * scale).kneighbors(X * scale)
+    )
+    naive.assert_nearest(
+        (distances / scale, rows), naive.distances(X, X, "minkowski", 100), np.arange(100), 5
+    )
+
+
+def test_a_model_that_outgrows_a_scan_moves_to_a_tree(rng):
+    X = rng.normal(size=(40_000, 9))
+    online, whole = (
+        NearestNeighbors().partial_fit(X[:9]).partial_fit(X[9:]),
+        NearestNeighbors().fit(X),
+    )
+    assert type(online._index) is type(whole._index) is fastml.index.KDTreeIndex
+    assert_array_equal(online.kneighbors(X[:20]), whole.kneighbors(X[:20]))
+
+
+def test_a_copy_learns_on_its_own():
+    model = KNeighborsClassifier(1).partial_fit([[0]], [0], classes={0, 1}).partial_fit([[1]], [0])
+    other = copy.copy(model).partial_fit([[9]], [1])
+    assert (model.predict([[9]]), other.predict([[9]])) == (0, 1)
+
+
+def test_a_misspelt_weighting_after_fit_is_refused(data):
+    with pytest.raises(ValueError, match="unifrom"):
+        KNeighborsRegressor().fit(*data[:2]).set_params(weights="unifrom").predict(data[2])

@@ -15,7 +15,7 @@ from support import ESTIMATORS, INDEXES, answers
 import fastml
 from fastml._core.archive import FORMAT_VERSION
 from fastml.cluster import KMeans
-from fastml.index import FlatIndex, InvertedIndex, KDTreeIndex
+from fastml.index import FlatIndex, KDTreeIndex
 from fastml.neighbors import KNeighborsClassifier
 
 every_class = pytest.mark.parametrize("cls", CLASSES)
@@ -52,6 +52,8 @@ def test_files_of_every_format_version_open(cls):
     for file in files:
         for got, wanted in zip(answers(fastml.load(file), X), answers(sample(cls), X), strict=True):
             assert_allclose(got, wanted, 1e-12)
+        if cls in INDEXES:
+            assert not fastml.load(file).search(X, 1, effort=5)[0].any()
 
 
 @pytest.mark.parametrize("cls", ESTIMATORS)
@@ -97,7 +99,7 @@ def test_a_mapped_index_answers_changes_and_replaces_its_own_file(kind, rng, pat
         each.remove([0, 1])
     fastml.save(mapped, path)
     for each in mapped, fastml.load(path):
-        assert_array_equal(each.search(rows[:9]), index.search(rows[:9]))
+        assert_array_equal(each.search(rows[:9], recall=1), index.search(rows[:9], recall=1))
 
 
 @pytest.mark.parametrize("kind", INDEXES)
@@ -165,11 +167,15 @@ def test_damage_is_noticed_or_harmless(cls, rng, path):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("cls", [KMeans, KNeighborsClassifier, *INDEXES])
 @pytest.mark.parametrize(
-    "cls", [KMeans, KNeighborsClassifier, FlatIndex, KDTreeIndex, InvertedIndex]
-)
-@pytest.mark.parametrize(
-    "spoil", [lambda a: a[:-1], lambda a: a[..., :-1], lambda a: a + 10**6, lambda a: a - 10**6]
+    "spoil",
+    [
+        lambda a: a[:-1],
+        lambda a: a[..., :-1],
+        lambda a: a + np.array(10**6).astype(a.dtype),
+        lambda a: a - np.array(10**6).astype(a.dtype),
+    ],
 )
 def test_arrays_that_contradict_each_other_never_reach_outside_memory(cls, spoil, path):
     """In debug mode a stray access would raise "out of bounds" from a kernel."""
@@ -186,6 +192,8 @@ def test_arrays_that_contradict_each_other_never_reach_outside_memory(cls, spoil
         path.write_bytes(whole)
         rewrite(path, change)
         try:
-            assert [part.shape[0] for part in answers(fastml.load(path), X)] == shapes
+            loaded = fastml.load(path)
+            assert [part.shape[0] for part in answers(loaded, X)] == shapes
+            assert cls not in INDEXES or loaded.search(X, effort=3)[1].shape == (40, 10)
         except (ValueError, IndexError) as error:
             assert not str(error).endswith("is out of bounds")

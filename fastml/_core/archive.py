@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import aligned_zeros, require_memory
 
 FORMAT_VERSION = 1
 _MANIFEST = "fastml.json"
@@ -110,5 +110,8 @@ def _read(archive: zipfile.ZipFile, name: str, file: IO[bytes], mmap: bool) -> A
             offset = member.header_offset + _LOCAL_HEADER.size + sum(lengths) + header_size
             return np.asarray(np.memmap(file, dtype, "r", offset, shape))
         require_memory(size, "Loading this file without mmap=True")
-        stream.seek(0)
-        return np.lib.format.read_array(stream, allow_pickle=False)
+        buffer = aligned_zeros((size,), np.uint8)
+        for start in range(0, size, _MAPPED_FROM):  # zipfile checks the CRC at the last byte
+            part = buffer[start : start + _MAPPED_FROM]
+            part[:] = np.frombuffer(stream.read(len(part)), np.uint8)
+        return np.ndarray(shape, dtype, buffer)

@@ -56,11 +56,11 @@ def _floats(series: Any, name: str) -> Array:
             values = objects(series)
             if not any(isinstance(value, str) for value in values):
                 return objects_as_floats(values)
-    except TypeError:
+    except (TypeError, ValueError):
         pass
     raise ValueError(
         f"Column {series.name!r} of {name} holds {series.dtype} values, and numbers are needed. "
-        "Convert it, encode it or leave it out."
+        "Convert it, encode it or leave it out. For a column of vectors, pass np.stack(column)."
     )
 
 

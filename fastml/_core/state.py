@@ -58,6 +58,13 @@ def _encode_rare(value: Any, arrays: list[Array]) -> Any:
         return ["timedelta", [value.days, value.seconds, value.microseconds]]
     if "decimal" in sys.modules and isinstance(value, sys.modules["decimal"].Decimal):
         return ["decimal", str(value)]
+    if pandas := sys.modules.get("pandas"):
+        if isinstance(value, pandas.Interval):
+            return ["Interval", encode([value.left, value.right, value.closed], arrays)]
+        if isinstance(value, pandas.Period):
+            return ["Period", encode([str(value), value.freqstr], arrays)]
+    if hasattr(value, "toarray"):
+        return encode(value.toarray(), arrays)
     if isinstance(value, np.random.RandomState):
         return ["RandomState", encode(value.get_state(legacy=False), arrays)]
     if isinstance(value, np.random.Generator):
@@ -107,9 +114,18 @@ def decode(description: Any, read_array: Callable[[int], Array]) -> Any:
             return datetime.timedelta(*content)
         case "decimal":
             return importlib.import_module("decimal").Decimal(content)
+        case "Interval" | "Period":
+            return _pandas_value(tag, decode(content, read_array))
         case "RandomState" | "Generator":
             return getattr(np.random, tag)(_bit_generator(decode(content, read_array)))
     return _rebuild(tag, decode(content, read_array))
+
+
+def _pandas_value(tag: str, parts: list) -> Any:
+    import pandas
+
+    ends = [pandas.Timestamp(p) if isinstance(p, datetime.datetime) else p for p in parts]
+    return getattr(pandas, tag)(*ends)
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

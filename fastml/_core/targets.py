@@ -87,7 +87,9 @@ def encode_labels(labels: Array, name: str = "y") -> tuple[Array, Array]:
 
 def check_same_kind(known: Array, labels: Array, name: str = "y") -> None:
     """Refuse text beside numbers, which would never match."""
-    if len(labels) and isinstance(known[0], str) != isinstance(labels[0], str):
+    if len(labels) and any(
+        isinstance(known[0], text) != isinstance(labels[0], text) for text in (str, bytes)
+    ):
         raise ValueError(
             f"{name} has labels like {labels[:1].tolist()[0]!r}, but the classes are like "
             f"{known[:1].tolist()[0]!r}. Use one type."

@@ -1,7 +1,5 @@
 """The nearest centre of each dense row, kept up to date as the centres move."""
 
-# A group has at least this many values, so that its bound is worth keeping.
-
 import numpy as np
 
 from fastml._drivers import screening
@@ -11,9 +9,11 @@ from fastml._kernels.assign import PAGE
 from fastml._kernels.codes import ByteCoder, Coded, Screen
 from fastml._kernels.tile import BATCH, TILE_ROWS
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
+from fastml._runtime.vector import MOST_LANES, lanes_of
 
+# A group has at least this many values, so that its bound is worth keeping.
 _GROUP_VALUES = 4096
 
 

@@ -10,16 +10,16 @@ from fastml._drivers import results, screening
 from fastml._drivers.results import PairList, Pairs
 from fastml._drivers.row_panels import KeptCodes
 from fastml._drivers.screening import Measure
-from fastml._kernels import scan
+from fastml._kernels import scan, shortlist
 from fastml._kernels.codes import ByteCoder, Coded, Screen
 from fastml._kernels.collect import Collector, Nearest, Visibility
 from fastml._kernels.tile import BATCH
 from fastml._runtime import pool
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import physical_memory
+from fastml._runtime.memory import aligned_zeros, physical_memory
 from fastml._runtime.progress import progress_bar
-from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
+from fastml._runtime.vector import MOST_LANES, lanes_of
 
 # Coding a row costs about as much as this many exact distances.
 _SCREEN_FROM_PROBES = 6
@@ -156,6 +156,34 @@ class Flat:
 
         self._run(step, probes, visibility, self._kept_codes(len(probes)))
         return found.joined()
+
+    def narrowed(self) -> "Flat":
+        """Return the same rows as uint8 if that loses nothing, as for pixels and SIFT."""
+        if self.X.dtype.kind != "f":
+            return self
+        narrow = np.empty(self.X.shape, np.uint8)
+        for rows in pool.blocks(len(self.X), self.X.shape[1]):
+            narrow[rows] = self.X[rows].clip(0, 255)
+            if not np.array_equal(narrow[rows], self.X[rows]):
+                return self
+        return Flat(self.measure, narrow)
+
+    def rerank(self, probes: Array, keys: Array) -> Nearest:
+        """Return the rows and exact distances of a shortlist, in its order."""
+        found = Nearest(np.empty(keys.shape), np.empty(keys.shape, np.int64))
+        for block in pool.slices(
+            0, len(keys), max(1, (1 << 21) // self.X.shape[1] // keys.shape[1])
+        ):
+            own = np.ascontiguousarray(probes[block], self.measure.probe_dtype)
+            out = results.nearest_of(found, block)
+            shortlist.rerank(self.measure.metric, self.X, own, keys[block], *out)
+            pool.checkpoint()
+        return found
+
+    def batch_cost(self, probes: Array) -> float:
+        """Return the nanoseconds that these probes would take in a large batch."""
+        per_column = 0.009 if self.measure.has_products else 0.06
+        return len(probes) * len(self.X) * (0.3 + per_column * self.X.shape[1])
 
     def _kept_codes(self, n_probes: int) -> KeptCodes | None:
         """Return the codes for a batch of this size to use, if any."""

@@ -8,14 +8,16 @@ import numpy as np
 
 from fastml._drivers import results
 from fastml._drivers.results import PairList, Pairs
+from fastml._drivers.sparse_rows import take_rows, used_columns
 from fastml._kernels import postings
 from fastml._kernels.collect import Collector, Nearest, Visibility
 from fastml._kernels.overlaps import InnerProduct
 from fastml._kernels.postings import WINDOW, Postings
 from fastml._kernels.sparse import Csr, as_csr
 from fastml._runtime.kinds import Array
-from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import DOUBLES, aligned_zeros
+from fastml._runtime.memory import aligned_zeros
+from fastml._runtime.pool import blocks, run_blocks, slices
+from fastml._runtime.vector import DOUBLES
 
 
 class Inverted:
@@ -41,15 +43,9 @@ class Inverted:
 
     @classmethod
     def build(cls, metric: InnerProduct, X: Any) -> Self:
-        if X.shape[1] <= 4 * X.nnz:
-            is_used = np.zeros(X.shape[1], bool)
-            is_used[X.indices] = True
-            numbers = np.cumsum(is_used, dtype=np.int32) - 1
-            columns, renumbered = np.flatnonzero(is_used), numbers[X.indices]
-        else:
-            columns, renumbered = np.unique(X.indices, return_inverse=True)
-        rows = Csr(X.indptr.astype(np.int64), renumbered.astype(np.int32, copy=False), X.data)
-        return cls(metric, X.shape[1], columns.astype(np.int64), rows, None)
+        columns, renumbered = used_columns(X)
+        rows = Csr(X.indptr.astype(np.int64), renumbered, X.data)
+        return cls(metric, X.shape[1], columns, rows, None)
 
     def __len__(self) -> int:
         return len(self.index.rows.starts) - 1
@@ -57,10 +53,8 @@ class Inverted:
     def take(self, positions: Any) -> Any:
         from scipy.sparse import csr_array
 
-        starts, columns, values = self.index.rows
-        taken = csr_array((values, columns, starts), (len(self), len(self.columns)))[positions]
-        parts = taken.data, self.columns[taken.indices], taken.indptr
-        return csr_array(parts, (taken.shape[0], self.n_columns))
+        starts, columns, values = take_rows(self.index.rows, positions)
+        return csr_array((values, self.columns[columns], starts), (len(starts) - 1, self.n_columns))
 
     def prefers_copy(self, n_allowed: int, n_results: int) -> bool:
         return n_allowed * 2000 < len(self) * min(n_results, 500)
@@ -100,6 +94,18 @@ class Inverted:
         found, numbers = PairList(limit), np.arange(probes.shape[0])
         self._run(lambda search, block: found.gather(search, numbers[block]), probes, visibility)
         return found.joined()
+
+    def rerank(self, probes: Any, keys: Array) -> Nearest:
+        """Return the rows and exact distances of a shortlist, in its order."""
+        found = Nearest(np.empty(keys.shape), np.empty(keys.shape, np.int64))
+        own, dense = self._prepare(as_csr(probes))[0], np.zeros(len(self.columns))
+        postings.rerank(self.metric, self.index, own, keys, dense, found)
+        return found
+
+    def batch_cost(self, probes: Any) -> float:
+        """Return the nanoseconds that these probes would take."""
+        lengths = np.minimum(self._prepare(as_csr(probes))[1], postings.FULL_SHARE * len(self))
+        return float(2 * lengths.sum() + 3000 * probes.shape[0])
 
     def _run(
         self,
@@ -145,9 +151,15 @@ class Inverted:
 
 def _invert(metric: InnerProduct, rows: Csr, sizes: Array, n_columns: int) -> Csr:
     starts = np.zeros(n_columns + 1, np.int64)
-    np.cumsum(np.bincount(rows.columns, minlength=n_columns), out=starts[1:])
+    for part in slices(0, len(rows.columns), max(1 << 20, n_columns)):
+        starts[1:] += np.bincount(rows.columns[part], minlength=n_columns)
+    cursors = np.cumsum(starts, out=starts).copy()
     lists = Csr(starts, np.empty_like(rows.columns), np.empty(len(rows.values), np.float32))
-    postings.invert(metric, rows, sizes, starts.copy(), lists.columns, lists.values)
+    n_rows = len(rows.starts) - 1
+    for block in blocks(n_rows, 1 + 8 * len(rows.values) / n_rows):
+        postings.invert(
+            metric, rows, sizes, block.start, block.stop, cursors, lists.columns, lists.values
+        )
     return lists
 
 
@@ -156,7 +168,8 @@ def _full_lists(lists: Csr, peaks: Array, n_rows: int) -> tuple[Array, Array]:
     numbers = np.full(len(lists.starts) - 1, -1, np.int32)
     numbers[columns] = np.arange(len(columns))
     full = np.zeros((len(columns), n_rows), np.int8)
-    postings.spread(lists, peaks, columns, full)
+    for block in blocks(len(columns), n_rows):
+        postings.spread(lists, peaks, columns[block], full[block])
     return full, numbers
 
 

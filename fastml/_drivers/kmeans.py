@@ -14,6 +14,8 @@ import numpy as np
 from fastml._drivers.lloyd import Clustering, Settings, lloyd
 from fastml._drivers.points import DensePoints, Points, SparsePoints
 from fastml._drivers.seeding import kmeans_plus_plus
+from fastml._drivers.sparse_rows import used_columns
+from fastml._kernels import sparse_centres
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 
@@ -22,25 +24,39 @@ class Space:
     """Rows in the coordinates in which k-means works."""
 
     def __init__(self, X: Any, n_centres: int, on_sphere: bool) -> None:
-        require_memory(64 * n_centres * X.shape[1], f"{n_centres} centres of {X.shape[1]} columns")
-        self.on_sphere, self.dtype = on_sphere, X.dtype
-        self.origin: Array | None = None
+        self.on_sphere, self.n_columns = on_sphere, X.shape[1]
         self.is_zero = np.zeros(0, bool)
+        self.columns: Array | None = None
         if on_sphere:
             X, self.is_zero = _unit_rows(X)
         self.points: Points
         if isinstance(X, np.ndarray):
             self.points = DensePoints(X, n_centres)
         else:
-            if not on_sphere:
-                X, self.origin = _centre_full_columns(X)
+            columns, renumbered = used_columns(X)
+            if 2 * len(columns) < self.n_columns:
+                # One more column, of zeros, stands for all the unused ones.
+                self.columns = columns
+                X = type(X)((X.data, renumbered, X.indptr), (X.shape[0], len(columns) + 1))
             self.points = SparsePoints(X)
+        size = n_centres * (48 * X.shape[1] + 4 * self.n_columns)
+        require_memory(size, f"{n_centres} centres of {self.n_columns} columns")
 
     def inward(self, centres: Array) -> Array:
+        if self.columns is not None:
+            outside = np.empty(len(centres))
+            sparse_centres.squares_outside(centres, self.columns, outside)
+            centres = np.column_stack([centres[:, self.columns], np.sqrt(outside)])
         centres = np.ascontiguousarray(centres, np.float64)
-        if self.on_sphere:
-            return _unit_rows(centres)[0]
-        return centres if self.origin is None else centres - self.origin
+        return _unit_rows(centres)[0] if self.on_sphere else centres
+
+    def _outward(self, centres: Array) -> Array:
+        dtype = np.float32 if self.points.X.dtype == np.float32 else np.float64
+        if self.columns is None:
+            return centres.astype(dtype)
+        whole = np.zeros((len(centres), self.n_columns), dtype)
+        whole[:, self.columns] = centres[:, :-1]
+        return whole
 
     def fit(
         self,
@@ -54,16 +70,16 @@ class Space:
         weights, fixed = self._without_zero_rows(weights)
         if not weights.any():
             raise ValueError("Every row of X that has weight is zero, so none has a direction.")
+        # The tolerance is relative to the mean variance of all the user's columns.
+        settings = settings._replace(tol=settings.tol * self.points.n_columns / self.n_columns)
         runs = (
             lloyd(self.points, weights, self._start(weights, k, init, rng), settings, rng)
             for _ in range(n_init)
         )
         centres, labels, inertia, history = min(runs, key=lambda run: run.inertia)
-        if self.origin is not None or self.on_sphere:
-            # Label by the centres as the user will hold them, so that predict agrees.
-            centres = centres if self.origin is None else centres + self.origin
-            centres = centres.astype(np.float32 if self.dtype == np.float32 else np.float64)
-            labels = self.labels(centres)
+        centres = self._outward(centres)
+        if self.on_sphere or self.columns is not None:
+            labels = self.labels(centres)  # by the centres as the user holds them, as predict will
         return Clustering(centres, labels, self._total(inertia, fixed), self._total(history, fixed))
 
     def labels(self, centres: Array) -> Array:
@@ -114,23 +130,3 @@ def _unit_rows(X: Any) -> tuple[Any, Array]:
         return np.divide(X, divisors[:, None], out=np.empty(X.shape, dtype)), norms == 0
     values = (X.data / np.repeat(divisors, np.diff(X.indptr))).astype(dtype)
     return type(X)((values, X.indices, X.indptr), X.shape), norms == 0
-
-
-def _centre_full_columns(X: Any) -> tuple[Any, Array | None]:
-    """Centre the columns that are far from zero for their spread. They are mostly stored anyway."""
-    if X.nnz * 2 <= X.shape[0]:
-        return X, None
-    counts = np.bincount(X.indices, minlength=X.shape[1])
-    full = np.flatnonzero(counts * 2 > X.shape[0])
-    if len(full):
-        values = X[:, full].astype(np.float64).toarray()
-        middles = np.median(values, axis=0)
-        is_far = np.abs(middles) > 100 * np.median(np.abs(values - middles), axis=0)
-        full, middles = full[is_far], middles[is_far]
-    if len(full) == 0:
-        return X, None
-    origin = np.zeros(X.shape[1])
-    origin[full] = middles
-    n_rows = X.shape[0]
-    parts = np.tile(middles, n_rows), np.tile(full, n_rows), np.arange(n_rows + 1) * len(full)
-    return X.astype(np.float64) - type(X)(parts, X.shape), origin

@@ -60,16 +60,26 @@ class _Tally:
 
     def summarise(self) -> tuple[Array, Array]:
         """Return each cluster's mean, and its weighted squared distance from that."""
-        for attempts_left in (2, 1, 0):
-            weights, squares, offsets = self.sums
-            shifts = offsets / np.where(weights > 0, weights, 1)[:, None]
-            spreads = squares - np.einsum("ij,ij->i", shifts, offsets)
-            means = self.anchors + shifts
-            stale = (weights < _CANCELLED * self.peaks[0]) | (spreads < _CANCELLED * self.peaks[1])
-            if not (attempts_left and stale.any()):
-                break
+        means, spreads, stale = self._read()
+        if stale.any():
             self._refresh(stale, means)
+            means, spreads, stale = self._read()
+        if stale.any() and self.anchors[stale].any():  # the new anchors were rough
+            self._refresh(stale, means)
+            means, spreads, stale = self._read()
+        if spreads[~stale].sum() < _CANCELLED * self.sums.squares[stale].sum():
+            # Sparse rows are anchored at zero, which may be far from them.
+            squares = self.weights * self.points.own_squares(self.labels, means)
+            spreads = np.bincount(self.labels, squares, len(means))
         return means, np.maximum(spreads, 0)
+
+    def _read(self) -> tuple[Array, Array, Array]:
+        """Return the means, the spreads, and which clusters' sums have cancelled."""
+        weights, squares, offsets = self.sums
+        shifts = offsets / np.where(weights > 0, weights, 1)[:, None]
+        spreads = squares - np.einsum("ij,ij->i", shifts, offsets)
+        stale = (weights < _CANCELLED * self.peaks[0]) | (spreads < _CANCELLED * self.peaks[1])
+        return np.add(shifts, self.anchors, out=shifts), spreads, stale
 
     def _refresh(self, stale: Array, means: Array) -> None:
         self.anchors[stale] = self.points.anchors(means[stale])
@@ -171,6 +181,8 @@ def _refill(
     """Give each empty cluster one row, from among those that are not on a centre already."""
     empty = np.flatnonzero(tally.sums.weights == 0)
     squares = tally.points.own_squares(assignment.labels, centres) * (tally.weights > 0)
+    masses, sizes, _ = tally.sums  # a mean is off by rounding in proportion to these
+    squares *= squares * masses[assignment.labels] > 1e-22 * sizes[assignment.labels]
     count = min(len(empty), int(np.count_nonzero(squares)))
     if count == 0:
         return

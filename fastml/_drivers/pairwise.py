@@ -6,8 +6,8 @@ from fastml._drivers.screening import pack_panels
 from fastml._kernels import tile
 from fastml._kernels.terms import SQUARE
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import slices
-from fastml._runtime.vector import aligned_zeros
 
 # The values of one step, so that they stay in L2.
 _STEP_VALUES = 1 << 15

@@ -11,14 +11,14 @@ from fastml._drivers.assignment import CodedRows, DenseAssignment, NarrowAssignm
 from fastml._drivers.flat import Flat, Scanner
 from fastml._drivers.results import ALL_VISIBLE, Pairs
 from fastml._drivers.screening import EUCLIDEAN
-from fastml._kernels import cluster_sums, distances, scan
+from fastml._kernels import cluster_sums, distances, scan, sparse_centres
 from fastml._kernels.cluster_sums import Members, Sums
 from fastml._kernels.collect import Improvements
 from fastml._kernels.sparse import as_csr
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import require_memory
-from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import DOUBLES, aligned_zeros
+from fastml._runtime.memory import aligned_zeros, require_memory
+from fastml._runtime.pool import run_blocks, run_rows
+from fastml._runtime.vector import DOUBLES
 
 # Below this many multiplications, preparing the tile takes longer than it saves.
 _TILE_FROM = 400_000
@@ -136,25 +136,35 @@ class SparsePoints(_Points):
     def add(self, members: Members, anchors: Array, sums: Sums) -> None:
         cluster_sums.add_sparse(self.csr, members, sums)
 
+    def _packed(self, centres: Array) -> sparse_centres.Centres:
+        width = -(-len(centres) // DOUBLES) * DOUBLES
+        by_column = aligned_zeros((self.n_columns, width), np.float64)
+        run_blocks(
+            lambda part: np.copyto(by_column[part, : len(centres)], centres[:, part].T),
+            self.n_columns,
+            2 * width,
+        )
+        packed = sparse_centres.Centres(by_column, np.zeros(width), np.zeros(width))
+        sparse_centres.measure_centres(packed)
+        return packed
+
     def squares_to(self, centres: Array) -> Callable[[slice], Array]:
-        k, width = len(centres), -(-len(centres) // DOUBLES) * DOUBLES
-        by_column, norms = aligned_zeros((self.n_columns, width), np.float64), np.zeros(width)
-        by_column[:, :k], norms[:k] = centres.T, np.einsum("ij,ij->i", centres, centres)
+        packed = self._packed(centres)
 
         def squares(rows: slice) -> Array:
-            out = np.empty((rows.stop - rows.start, width))
-            cluster_sums.sparse_squares(self.csr, rows.start, by_column, norms, out)
-            return out[:, :k]
+            out = np.empty((rows.stop - rows.start, len(packed.squares)))
+            sparse_centres.all_squares(self.csr, rows.start, packed, out)
+            return out[:, : len(centres)]
 
         return squares
 
     def own_squares(self, labels: Array, centres: Array) -> Array:
-        out = np.empty(self.n_rows)
+        out, packed = np.empty(self.n_rows), self._packed(centres)
 
-        def pick(rows: slice, squares: Array) -> None:
-            out[rows] = squares[np.arange(len(squares)), labels[rows]]
+        def run(rows: Array, own_labels: Array, own_out: Array) -> None:
+            sparse_centres.own_squares(self.csr, rows, own_labels, packed, own_out)
 
-        self.each_step(pick, centres, "")
+        run_rows(run, 5 + 2 * self.row_cost, np.arange(self.n_rows), labels, out)
         return out
 
     def nearest(self, centres: Array) -> Array:

@@ -14,6 +14,13 @@ from fastml._runtime.pool import run_blocks, run_rows
 ALL_VISIBLE = Visibility(np.empty(0, np.uint32), 0)
 
 
+class Goal(NamedTuple):
+    """What an approximate search is asked for. An effort overrides the recall."""
+
+    recall: float
+    effort: int | None = None
+
+
 class Pairs(NamedTuple):
     probes: Array
     rows: Array
@@ -37,6 +44,13 @@ def sort_nearest(nearest: Nearest) -> None:
 
 def merge_nearest(nearest: Nearest, other: Nearest) -> None:
     run_rows(collect.merge_nearest, 10 * other.rows.shape[1], *nearest, *other)
+
+
+def all_but_own(rows: Array, own_rows: Array) -> Array:
+    """Mark all of each probe's rows but itself, or but the last if duplicates crowded it out."""
+    is_other = rows != own_rows[:, None]
+    is_other[is_other.all(axis=1), -1] = False
+    return is_other
 
 
 def collect_pairs(

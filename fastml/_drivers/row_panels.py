@@ -8,8 +8,9 @@ from fastml._kernels import scan, scan_panels
 from fastml._kernels.codes import Screen
 from fastml._kernels.collect import Collector
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import aligned_zeros, lanes_of
+from fastml._runtime.vector import lanes_of
 
 
 class KeptCodes:

@@ -10,8 +10,9 @@ from fastml._kernels.codes import Coded, Screen
 from fastml._kernels.distances import Metric
 from fastml._runtime import target
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import MOST_LANES, aligned_zeros, lanes_of
+from fastml._runtime.vector import MOST_LANES, lanes_of
 
 # With fewer columns, bytes save less time than their looser bounds cost.
 BYTES_FROM_COLUMNS = 12
@@ -28,9 +29,13 @@ class Measure(NamedTuple):
     coder: codes.Coder = codes.Coder(terms.PRODUCT)
     probe_dtype: Any = np.float64
 
+    @property
+    def has_products(self) -> bool:
+        return self.bound is not None and type(self.coder.term) is terms.Term
+
     def wants_bytes(self, n_columns: int) -> bool:
-        is_product = type(self.coder.term) is terms.Term
-        return is_product and n_columns >= BYTES_FROM_COLUMNS and target.current().has_fast_bytes
+        is_wide = n_columns >= BYTES_FROM_COLUMNS
+        return self.has_products and is_wide and target.current().has_fast_bytes
 
 
 def _summing(term: terms.Term, coder: Callable[..., codes.Coder] = codes.Coder) -> Measure:
@@ -56,8 +61,9 @@ NAN_EUCLIDEAN = Measure(
 )
 
 
-def minkowski(p: float) -> Measure:
-    return Measure(Metric(terms.Power(float(p))), None)
+def minkowski(p: float, keeps_root: bool) -> Measure:
+    term = terms.LargePower if keeps_root else terms.Power
+    return Measure(Metric(term(float(p))), None)
 
 
 def float_screen(measure: Measure, X: Array) -> Screen:
@@ -75,7 +81,7 @@ def float_screen(measure: Measure, X: Array) -> Screen:
     if is_cosine:
         sample /= np.maximum(np.linalg.norm(sample, axis=1, keepdims=True), 1e-300)
     is_centred = measure.bound is not bounds.Halfspace
-    centre = _trimmed_mean(sample) if is_centred else np.zeros(n_columns)
+    centre = trimmed_mean(sample) if is_centred else np.zeros(n_columns)
     spreads = np.sort(np.fmax.reduce(np.abs(sample - centre), axis=1, initial=0))
     spread = spreads[len(spreads) // 2] or spreads[-1] or 1.0
     scale = float(1 / max(spread, 1e-150))
@@ -84,18 +90,18 @@ def float_screen(measure: Measure, X: Array) -> Screen:
     return Screen(measure.coder, bound, centre, scale, least_error)
 
 
-def _trimmed_mean(sample: Array) -> Array:
+def trimmed_mean(sample: Array) -> Array:
     cut = len(sample) // 20
     kept = np.sort(sample, axis=0)[cut : len(sample) - cut]
     present = kept == kept
     return kept.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
 
 
-def byte_screen(screen: Screen) -> Screen:
-    """Return the screen that codes the same rows as bytes."""
-    if target.current().sums_bytes_in_pairs:
+def byte_screen(screen: Screen, portable: bool = False) -> Screen:
+    """Return the screen that codes the same rows as bytes. Portable codes suit every target."""
+    if portable or target.current().sums_bytes_in_pairs:
         # Rounding adds at most 4 to the norm of 64 codes.
-        coder = codes.ByteCoder(terms.ByteProduct(run=terms.PAIRED_RUN), 128, 127.0, 176.0)
+        coder = codes.ByteCoder(terms.PORTABLE_BYTES, 128, 127.0, 176.0)
     else:
         coder = codes.ByteCoder(terms.ByteProduct(), 128, 127.0)
     return screen._replace(coder=coder, bound=screen.bound._replace(typical_error=0.012))
@@ -134,13 +140,13 @@ def for_probes(screen: Screen) -> Screen:
     """Return the screen that codes the other side of each pair."""
     if not isinstance(screen.coder, codes.ByteCoder):
         return screen
-    largest = 63.0 if target.current().sums_bytes_in_pairs else 127.0
+    largest = 63.0 if screen.coder.largest_norm < np.inf else 127.0
     return screen._replace(coder=screen.coder._replace(zero=0, largest=largest))
 
 
-def pack_panels(probes: Array) -> Array:
+def pack_panels(probes: Array, lanes: int = 0) -> Array:
     """Lay probes out as panels[p, column, lane], padded with zeros."""
-    (count, depth), lanes = probes.shape, lanes_of(probes.dtype)
+    (count, depth), lanes = probes.shape, lanes or lanes_of(probes.dtype)
     whole, rest = divmod(count, lanes)
     panels = aligned_zeros((whole + bool(rest), depth, lanes), probes.dtype)
     panels[:whole] = probes[: whole * lanes].reshape(whole, lanes, depth).transpose(0, 2, 1)

@@ -8,12 +8,14 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks, run_rows
 
 
-def tie_ranks(
-    rule: str, codes: Array, counts: Array, seed: int, distances: Array, rows: Array
-) -> Array:
+def prior_ranks(codes: Array, counts: Array, left_out: Array | None) -> Array:
+    """Rank classes by size. A training row that is left out does not count towards its own."""
+    sizes = counts[codes] if left_out is None else counts[codes] - (codes == left_out[:, None])
+    return codes - sizes * len(counts)
+
+
+def tie_ranks(rule: str, codes: Array, seed: int, distances: Array, rows: Array) -> Array:
     """Rank each neighbour's class for a tied vote, in which the lowest rank wins."""
-    if rule == "prior":
-        return np.argsort(np.argsort(-counts, kind="stable")).astype(np.int32)[codes]
     if rule == "nearest":
         return np.tile(np.arange(codes.shape[1], dtype=np.int32), (len(codes), 1))
     if rule == "random":

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from fastml._kernels.codes import Coded, Screen
 from fastml._kernels.distances import fold
+from fastml._kernels.picking import append_bits, pop_least
 from fastml._kernels.terms import SQUARE
-from fastml._kernels.tile import BATCH, append_bits
+from fastml._kernels.tile import BATCH
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
@@ -20,10 +21,8 @@ from fastml._runtime.vector import (
     UP,
     bits,
     fma,
-    lane_numbers,
     lanes,
     load,
-    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -217,7 +216,7 @@ def _settle(
         if sqrt(score) * DOWN > bounds.upper[row]:
             lower[group, at] = minimum(sqrt(score) * DOWN, lower[group, at])
             break
-        place, score = _pop_least(scores, score)
+        place, score = pop_least(scores, score)
         if group * len(scores) + place >= len(centres.labels):  # padding, after an overflow
             continue
         label, own = centres.labels[group * len(scores) + place], bounds.labels[row]
@@ -230,17 +229,3 @@ def _settle(
         losers = centres.groups[label]
         lower[losers, at] = minimum(sqrt(square) * scale * DOWN, lower[losers, at])
     return wasted
-
-
-@helper
-def _pop_least(scores: Output, least: float) -> tuple[int, float]:
-    """Strike out the first score that equals `least`. Return its place and the next least score."""
-    place, following = 0, zeros(scores) + math.inf
-    for j in range(len(scores) - lanes(scores), -1, -lanes(scores)):
-        found = bits(load(scores, j) == least)
-        place = select(found != 0, j + lowest_bit(found | 1 << 32), place)
-    for j in range(0, len(scores), lanes(scores)):
-        rest = select(lane_numbers(scores) == place - j, math.inf, load(scores, j))
-        store(scores, j, rest)
-        following = minimum(following, rest)
-    return place, reduce_min(following)

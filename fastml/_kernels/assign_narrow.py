@@ -11,8 +11,9 @@ import numpy as np
 
 from fastml._kernels.codes import LARGEST_SQUARE, Screen
 from fastml._kernels.distances import fold
+from fastml._kernels.picking import append_bits
 from fastml._kernels.terms import PRODUCT, SQUARE
-from fastml._kernels.tile import append_bits, tile
+from fastml._kernels.tile import tile
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
@@ -102,7 +103,7 @@ def _score_lanes(screen: Screen, centres: Centres, scratch: Scratch) -> None:
     squares = zeros(panel)
     for j in range(len(panel)):
         squares = fma(load(panel, j * width), load(panel, j * width), squares)
-    tile(PRODUCT, centres.codes, centres.labels, panel, scratch.totals, 0)
+    tile(PRODUCT, centres.codes, centres.labels, panel, 0, scratch.totals, 0)
 
     best = second = zeros(panel) + math.inf
     winners = zeros(panel)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._kernels.bounds import Bound
 from fastml._kernels.distances import Metric
-from fastml._kernels.terms import PAIRED_RUN, PRESENT, Term
-from fastml._kernels.tile import tile
+from fastml._kernels.terms import PAIRED_RUN, PORTABLE_BYTES, PRESENT, Term
+from fastml._kernels.tile import BATCH, tile
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
@@ -67,7 +67,7 @@ class Coder(NamedTuple):
 
     @helper
     def compare(self, codes: Array, chosen: Array, panel: Array, out: Output, column: int) -> None:
-        tile(self.term, codes, chosen, panel, out, column)
+        tile(self.term, codes, chosen, panel, 0, out, column)
 
     @helper
     def step(self, values: Array) -> float:
@@ -101,8 +101,8 @@ class GapCoder(Coder):
 
     @helper
     def compare(self, codes: Array, chosen: Array, panel: Array, out: Output, column: int) -> None:
-        tile(self.term, codes, chosen, panel, out, column)
-        tile(PRESENT, codes, chosen, panel, out, column + lanes(out))
+        tile(self.term, codes, chosen, panel, 0, out, column)
+        tile(PRESENT, codes, chosen, panel, 0, out, column + lanes(out))
         for i in range(len(chosen)):
             at = i * out.shape[1] + column
             store(out, at, sqrt(load(out, at) * codes.shape[1] / load(out, at + lanes(out))))
@@ -153,6 +153,21 @@ class Screen(NamedTuple):
 @kernel
 def encode(metric: Metric, screen: Screen, X: Array, scratch: Scratch, out: Coded) -> None:
     encode_rows(metric, screen, X, scratch, out)
+
+
+@kernel
+def project(
+    coded: Coded, chosen: Array, panels: Array, steps: Array, totals: Output, out: Output
+) -> None:
+    """Multiply byte-coded rows by axes, whose codes are in panels and have these steps."""
+    for first in range(0, len(chosen), BATCH):
+        batch = chosen[first : first + BATCH]
+        for p in range(len(panels)):
+            tile(PORTABLE_BYTES, coded.codes, batch, panels[p], 0, totals, p * lanes(panels))
+        for i in range(len(batch)):
+            products, to, step = totals[i], out[first + i], coded.steps[first + i]
+            for j in range(len(to)):
+                to[j] = products[j] * steps[j] * step
 
 
 @helper

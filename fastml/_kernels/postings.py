@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._kernels.collect import Collector, Visibility
+from fastml._kernels.collect import NO_ROW, Collector, Nearest, Visibility
 from fastml._kernels.overlaps import InnerProduct
+from fastml._kernels.shortlist import row_of
 from fastml._kernels.sparse import Csr
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
@@ -89,10 +90,17 @@ def measure_rows(metric: InnerProduct, rows: Csr, sizes: Output) -> None:
 
 @kernel
 def invert(
-    metric: InnerProduct, rows: Csr, sizes: Array, cursors: Output, to_rows: Output, values: Output
+    metric: InnerProduct,
+    rows: Csr,
+    sizes: Array,
+    start: int,
+    stop: int,
+    cursors: Output,
+    to_rows: Output,
+    values: Output,
 ) -> None:
-    """Fill the lists. `cursors` comes as their starts."""
-    for row in range(len(rows.starts) - 1):
+    """Append these rows to the lists, whose ends so far are `cursors`."""
+    for row in range(start, stop):
         stretch = metric.stretch(sizes[row])
         for at in range(rows.starts[row], rows.starts[row + 1]):
             to = cursors[rows.columns[at]]
@@ -261,14 +269,46 @@ def _offer_touched(
         scratch.overlaps[row], scratch.is_touched[row] = 0, 0
 
 
+@helper
+def _overlap(metric: InnerProduct, rows: Csr, row: int, dense_probe: Array) -> float:
+    overlap = 0.0
+    for at in range(rows.starts[row], rows.starts[row + 1]):
+        own = dense_probe[unsigned(rows.columns[unsigned(at)])]
+        overlap += metric.overlap(rows.values[unsigned(at)] * 1.0, own)
+    return overlap
+
+
+@kernel
+def rerank(
+    metric: InnerProduct,
+    inverted: Postings,
+    probes: Probes,
+    keys: Array,
+    dense: Output,
+    out: Nearest,
+) -> None:
+    """Give the candidates of a shortlist their distances, under a metric that never cancels."""
+    for p in range(len(keys)):
+        for at in range(probes.rows.starts[p], probes.rows.starts[p + 1]):
+            if probes.rows.columns[at] >= 0:
+                dense[probes.rows.columns[at]] = probes.rows.values[at]
+        for i in range(keys.shape[1]):
+            row = out.rows[p, i] = row_of(keys[p, i], len(inverted.rows.starts) - 1)
+            out.distances[p, i] = math.inf
+            if row != NO_ROW:
+                overlap = _overlap(metric, inverted.rows, row, dense)
+                out.distances[p, i] = metric.distance(overlap, inverted.sizes[row], probes.sizes[p])
+        for at in range(probes.rows.starts[p], probes.rows.starts[p + 1]):
+            if probes.rows.columns[at] >= 0:
+                dense[probes.rows.columns[at]] = 0
+
+
 @subroutine
 def _rescore(job: _Search, row: int) -> None:
     if not job.visibility.shows(row):
         return
-    metric, rows, overlap = job.metric, job.inverted.rows, 0.0
-    for at in range(rows.starts[row], rows.starts[row + 1]):
-        own = job.scratch.dense_probe[unsigned(rows.columns[unsigned(at)])]
-        overlap += metric.overlap(rows.values[unsigned(at)] * 1.0, own)
+    metric = job.metric
+    overlap = _overlap(metric, job.inverted.rows, row, job.scratch.dense_probe)
     row_size, probe_size = job.inverted.sizes[row], job.probes.sizes[job.p]
     distance = metric.distance(overlap, row_size, probe_size)
     if metric.has_cancelled(distance, row_size, probe_size):

@@ -10,9 +10,9 @@ from fastml._runtime.vector import (
     byte_totals,
     count_if,
     fma,
-    lanes,
     load,
     maximum,
+    minimum,
     popcount,
     power,
     reduce_max,
@@ -32,7 +32,7 @@ ZERO_CODES = 0x80808080 - 2**32
 class Term(NamedTuple):
     """The product of the two values. Subclasses change what they must."""
 
-    exponent: float = 1.0  # read by Power alone
+    exponent: float = 1.0  # read by the two powers alone
     run: int = RUN
 
     @helper
@@ -49,7 +49,7 @@ class Term(NamedTuple):
         return reduce_sum(totals)
 
     @helper
-    def start(self, panel: Array, first: int, last: int) -> Vector:
+    def start(self, panel: Array, lane: int, first: int, last: int) -> Vector:
         """Return the totals from which a tile starts on these columns of a panel."""
         return zeros(panel)
 
@@ -74,6 +74,26 @@ class Power(Term):
     @helper
     def add(self, total: Vector, a: Vector, b: Vector) -> Vector:
         return total + power(abs(a - b), self.exponent)
+
+
+class LargePower(Term):
+    """Keeps the norm itself as the total, since its power would overflow or underflow."""
+
+    @helper
+    def add(self, total: Vector, a: Vector, b: Vector) -> Vector:
+        return self.join(total, abs(a - b))
+
+    @helper
+    def join(self, first: Vector, second: Vector) -> Vector:
+        larger = maximum(first, second)
+        share = minimum(first, second) / maximum(larger, 1e-300)
+        return larger * power(1 + power(share, self.exponent), 1 / self.exponent)
+
+    @helper
+    def join_lanes(self, totals: Vector) -> float:
+        largest = reduce_max(totals)
+        shares = power(totals / maximum(largest, 1e-300), self.exponent)
+        return largest * power(reduce_sum(shares), 1 / self.exponent)
 
 
 class Largest(Term):
@@ -122,10 +142,10 @@ class ByteProduct(Term):
         return add_byte_products(total, a, b)
 
     @helper
-    def start(self, panel: Array, first: int, last: int) -> Vector:
+    def start(self, panel: Array, lane: int, first: int, last: int) -> Vector:
         offsets = zero_byte_sums()
         for word in range(first, last):
-            signed = load(panel, word * lanes(panel))
+            signed = load(panel, word * panel.shape[1] + lane)
             offsets = add_byte_products(offsets, zeros(panel) + ZERO_CODES, signed)
         return 0 - offsets
 
@@ -135,3 +155,4 @@ class ByteProduct(Term):
 
 
 PRODUCT, SQUARE, PRESENT = Term(), Square(), Present()
+PORTABLE_BYTES = ByteProduct(run=PAIRED_RUN)

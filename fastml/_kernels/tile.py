@@ -7,12 +7,10 @@ from fastml._kernels.terms import Term
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
-    MOST_LANES,
     Vector,
     convert,
     lanes,
     load,
-    lowest_bit,
     minimum,
     splat,
     store,
@@ -25,8 +23,10 @@ BATCH = 8 * TILE_ROWS
 
 
 @subroutine
-def tile(term: Term, rows: Array, chosen: Array, panel: Array, out: Output, column: int) -> None:
-    """Set out[i, column + lane] to the total of row chosen[i] with that lane of the panel.
+def tile(
+    term: Term, rows: Array, chosen: Array, panel: Array, lane: int, out: Output, column: int
+) -> None:
+    """Set out[i, column + j] to the total of row chosen[i] with panel[:, lane + j], for one vector.
 
     `out` must have a whole number of tiles of rows.
     """
@@ -34,7 +34,7 @@ def tile(term: Term, rows: Array, chosen: Array, panel: Array, out: Output, colu
     first = 0
     while first < depth:
         last = minimum(first + term.run, depth)
-        start = term.start(panel, first, last)
+        start = term.start(panel, lane, first, last)
         for i in range(0, len(chosen), TILE_ROWS):  # a ragged last tile repeats its last row
             r0 = chosen[unsigned(i)] * depth + first
             r1 = chosen[unsigned(minimum(i + 1, final))] * depth + first
@@ -44,7 +44,7 @@ def tile(term: Term, rows: Array, chosen: Array, panel: Array, out: Output, colu
             r5 = chosen[unsigned(minimum(i + 5, final))] * depth + first
             t0 = t1 = t2 = t3 = t4 = t5 = start
             for j in range(last - first):
-                probes = load(panel, (first + j) * lanes(panel))
+                probes = load(panel, (first + j) * panel.shape[1] + lane)
                 t0 = term.add(t0, splat(rows, r0 + j), probes)
                 t1 = term.add(t1, splat(rows, r1 + j), probes)
                 t2 = term.add(t2, splat(rows, r2 + j), probes)
@@ -67,20 +67,10 @@ def _put(term: Term, totals: Vector, out: Output, at: int, first: int) -> None:
     store(out, at, term.join(load(out, at), result) if first else result)
 
 
-@helper
-def append_bits(found: int, first: int, stop: int, chosen: Output, count: int) -> int:
-    """Append first + i for each set bit i, short of `stop`, and return the new count."""
-    found &= (1 << minimum(stop - first, MOST_LANES)) - 1
-    while found:
-        chosen[unsigned(count)] = first + lowest_bit(found)
-        found, count = found & (found - 1), count + 1
-    return count
-
-
 @kernel
 def fill_totals(term: Term, rows: Array, chosen: Array, panels: Array, out: Output) -> None:
     """Set out[i, j] to the total of row chosen[i] with probe j."""
     for first in range(0, len(chosen), BATCH):
         for p in range(len(panels)):
             batch = chosen[first : first + BATCH]
-            tile(term, rows, batch, panels[p], out[first:], p * lanes(panels))
+            tile(term, rows, batch, panels[p], 0, out[first:], p * lanes(panels))

@@ -1,8 +1,11 @@
-"""Refuse work that cannot fit in memory before it starts."""
+"""Allocate for vectors, and refuse work that cannot fit in memory before it starts."""
 
 import functools
 import math
 import os
+from typing import Any
+
+import numpy as np
 
 
 @functools.cache
@@ -18,3 +21,9 @@ def require_memory(size: float, what: str) -> None:
             f"{what} would need at least {size / 2**30:,.1f} GiB, and this machine has "
             f"{physical_memory() / 2**30:,.1f} GiB. Ask for less, or work in batches."
         )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Allocate at the start of a cache line, so that no vector load straddles two."""
+    buffer = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)

@@ -29,15 +29,6 @@ def lanes_of(dtype: Any) -> int:
     return target.current().register_bits // (4 * np.dtype(dtype).itemsize)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Allocate at the start of a cache line, so that no vector load straddles two."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    buffer = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)
-
-
 @operation
 def lanes(array: Array) -> Any:
     """Return `lanes_of(array.dtype)` as a compile-time constant."""

@@ -102,7 +102,7 @@ class KMeans(Transformer):
         self.empty_cluster = empty_cluster
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X. A weight counts as that many copies of a row."""
+        """Cluster the rows of X. In the objective, a weight counts as that many copies of a row."""
         self._check_params()
         names = frames.column_names(frames.as_frame(X))
         X, k = check_matrix(X, keep_bytes=True), int(self.n_clusters)
@@ -126,7 +126,7 @@ class KMeans(Transformer):
         self._set_fitted(
             names,
             X.shape[1],
-            cluster_centers_=found.centres.astype(np.float32 if X.dtype == np.float32 else float),
+            cluster_centers_=found.centres,
             labels_=found.labels,
             inertia_=found.inertia,
             inertia_history_=found.history,
@@ -158,8 +158,8 @@ class KMeans(Transformer):
 
     def _space(self, X: Any) -> tuple[Space, Array]:
         X = self._check_like_fit(X, keep_bytes=True)
-        centres = check_matrix(self.cluster_centers_, "cluster_centers_")
-        if centres.shape[1] != X.shape[1]:
+        centres = np.ascontiguousarray(self.cluster_centers_)
+        if centres.shape[1:] != X.shape[1:] or len(centres) == 0:
             raise ValueError(f"cluster_centers_ has shape {centres.shape}, and X has {X.shape}.")
         return Space(X, len(centres), self._on_sphere), centres
 

@@ -13,16 +13,17 @@ from fastml._core.categories import Codebooks
 from fastml._core.matrices import MOST_ROWS
 from fastml._core.saving import Saveable
 from fastml._drivers import results
-from fastml._drivers.results import Pairs
+from fastml._drivers.results import Goal, Pairs
 from fastml._kernels.collect import NO_ROW, Nearest
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml.index import _segments
 from fastml.index._ids import PADDING, ascending, check_ids, check_new_ids, some
 from fastml.index._metrics import Metric, find_metric
-from fastml.index._segments import Segment, Structure
+from fastml.index._segments import Layout, Segment, Structure
 
-_K, _RADIUS, _RECALL = params.integer(1), params.real(), params.SHARE | params.NONE
+_K, _RADIUS = params.integer(1), params.real()
+_MOST_EFFORT = 10**6
 
 # One lock for each index that is being changed. A forked child has no other thread to wait for.
 _writers: dict[int, threading.Lock] = {}
@@ -91,33 +92,32 @@ class Index(Saveable):
     ) -> None:
         self._start(read_source(X, find_metric(metric, p)), ids)
 
-    def _start(self, source: Source, ids: Any) -> None:
-        self._check_kind(source.metric, frames.is_sparse(source.X))
+    def _start(self, source: Source, ids: Any, recall: float = 1.0) -> None:
+        self._layout = self._layout_for(source.metric, frames.is_sparse(source.X))
         self._metric, self._names, self._books = source.metric, source.names, source.books
         self._n_columns: int = source.X.shape[1]
         self._snapshot = Snapshot((), 0, source.X.dtype)
-        self._insert(Rows(self._arrange(source.X, "X"), source.X.dtype), ids, source.is_borrowed)
+        self._insert(
+            Rows(self._layout.arrange(source.X, "X"), source.X.dtype), ids, source.is_borrowed
+        )
 
     # What each kind defines
 
-    def _check_kind(self, metric: Metric, is_sparse: bool) -> None:
+    def _layout_for(self, metric: Metric, is_sparse: bool) -> Layout:
         """Refuse a metric or a form of data that this kind is not for."""
         raise NotImplementedError
 
-    def _arrange(self, X: Any, name: str) -> Any:
-        """Return checked rows in the form that this kind's structure takes."""
-        raise NotImplementedError
-
     def _build(self, rows: Any) -> Structure:
-        raise NotImplementedError
+        return self._layout.build(rows)
 
     def _restore(self, arrays: dict[str, Array]) -> Structure:
-        """Rebuild a structure from a file, checking all that its kernels will trust."""
-        raise NotImplementedError
+        return self._layout.restore(arrays, self._n_columns)
 
-    def _owned(self, rows: Any) -> Any:
-        """Return rows that `_build` may keep, though the caller can still change these."""
-        return rows.copy()
+    def _restore_settings(self, state: dict[str, Any]) -> None:
+        """Read what a kind has added to the saved state."""
+
+    def _search_segment(self, segment: Segment, probes: Any, k: int, goal: Goal | None) -> Nearest:
+        return segment.structure.nearest(probes, k, segment.visibility)
 
     # The public interface
 
@@ -136,7 +136,13 @@ class Index(Saveable):
         return f"<{type(self).__name__}: {len(self):,} x {self.n_features:,}, {self.metric}>"
 
     def search(
-        self, Q: Any, k: int = 10, *, allow: Any = None, recall: float | None = None
+        self,
+        Q: Any,
+        k: int = 10,
+        *,
+        allow: Any = None,
+        recall: float | None = None,
+        effort: int | None = None,
     ) -> tuple[Array, Array]:
         """Find the k nearest rows to each query.
 
@@ -147,7 +153,10 @@ class Index(Saveable):
         allow : collection of int, optional
             Only rows with these ids are found. Ids that are not in the index are ignored.
         recall : float, optional
-            The share of the true neighbours that must be found. An exact index finds them all.
+            The share of the true neighbours that must be found. The default is the index's.
+            An exact kind finds them all.
+        effort : int, optional
+            Instead of a recall: how hard an approximate kind tries, from 1 up.
 
         Returns
         -------
@@ -156,10 +165,9 @@ class Index(Saveable):
             is inf and -1.
         """
         _K.check("k", k)
-        _RECALL.check("recall", recall)
         Q, is_vector = _as_rows(Q)
         queries = self._read(Q, "Q")
-        distances, ids = self._nearest(queries.matrix, int(k), allow)
+        distances, ids = self._nearest(queries.matrix, int(k), allow, _goal(recall, effort))
         distances = distances.astype(self._result_type(queries), copy=False)
         return (distances[0], ids[0]) if is_vector else (distances, ids)
 
@@ -206,9 +214,11 @@ class Index(Saveable):
     def _read(self, data: Any, name: str, learn: bool = False, owner: str = "") -> Rows:
         if self._names is not None:
             columns.check_names(self._names, frames.column_names(frames.as_frame(data)))
-        X = self._metric.read(data, name, self._books, learn, False)
+        X = self._metric.read(
+            data, name, self._books, learn, learn and self._snapshot[:2] == ((), 0)
+        )
         columns.check_count(self._n_columns, X.shape[1], owner or type(self).__name__, name)
-        return Rows(self._arrange(X, name), X.dtype)
+        return Rows(self._layout.arrange(X, name), X.dtype)
 
     def _result_type(self, queries: Rows) -> Any:
         is_narrow = np.promote_types(self._snapshot.dtype, queries.dtype) == np.float32
@@ -234,7 +244,7 @@ class Index(Saveable):
             if len(present := _ids_of(segments, [segment.find(ordered) for segment in segments])):
                 raise ValueError(f"These ids are in the index already: {some(present)}.")
         if n_rows:
-            matrix = self._owned(rows.matrix) if is_borrowed else rows.matrix
+            matrix = self._layout.owned(rows.matrix) if is_borrowed else rows.matrix
             dtype = np.promote_types(dtype, rows.dtype) if segments else rows.dtype
             segments = _segments.with_rows(segments, matrix, ids, self._build)
             self._snapshot = Snapshot(segments, max(next_id, int(segments[-1].ids[-1]) + 1), dtype)
@@ -245,17 +255,19 @@ class Index(Saveable):
         if allow is None:
             return segments
         allowed = ascending(check_ids(allow, "allow"))
-        return _segments.restricted(segments, allowed, n_results, self._build)
+        return _segments.restricted(segments, allowed, n_results, self._layout.build)
 
-    def _nearest(self, probes: Any, k: int, allow: Any = None) -> tuple[Array, Array]:
+    def _nearest(
+        self, probes: Any, k: int, allow: Any = None, goal: Goal | None = None
+    ) -> tuple[Array, Array]:
         """Return float64 distances and ids."""
         n_probes = probes.shape[0]
         if n_probes * k > 1 << 20:
             require_memory(24 * n_probes * k, f"{k:,} neighbours for each of {n_probes:,} queries")
         best, n_shown = None, 0
         for segment in self._searched(allow, n_probes * k):
-            structure, ids, size, visibility = segment
-            found = structure.nearest(probes, min(k, size), visibility)
+            _, ids, size, _ = segment
+            found = self._search_segment(segment, probes, min(k, size), goal)
             if type(ids) is not range or ids.start:
                 found = Nearest(found.distances, segment.ids_at(found.rows))
             if best is None and size >= k:
@@ -310,12 +322,13 @@ class Index(Saveable):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._metric = find_metric(state["metric"], state["p"])
-        self._check_kind(self._metric, False)
+        self._layout = self._layout_for(self._metric, False)
         self._n_columns, self._names = int(state["n_columns"]), state["names"]
         self._books = {
             column: {value: code for code, value in enumerate(values)}
             for column, values in state["categories"].items()
         }
+        self._restore_settings(state)
         segments = []
         for ids, arrays in zip(state["ids"], state["segments"], strict=True):
             structure = self._restore(
@@ -332,6 +345,17 @@ class Index(Saveable):
         self._snapshot = Snapshot(tuple(segments), int(state["next_id"]), np.dtype(state["dtype"]))
 
 
+def _goal(recall: Any, effort: Any) -> Goal | None:
+    if effort is not None:
+        params.NONE.check("With an effort, recall", recall)
+        _K.check("effort", effort)
+        return Goal(1.0, min(int(effort), _MOST_EFFORT))
+    if recall is not None:
+        params.SHARE.check("recall", recall)
+        return Goal(float(recall))
+    return None
+
+
 def _ids_of(segments: Sequence[Segment], found: Sequence[Array]) -> Array:
     parts = map(Segment.ids_at, segments, found)
     return np.concatenate([np.empty(0, np.int64), *parts])
@@ -344,4 +368,6 @@ def _as_rows(data: Any) -> tuple[Any, bool]:
         return ([data] if is_vector else data), is_vector
     if len(getattr(data, "shape", ())) != 1:
         return data, False
+    if hasattr(data, "infer_objects"):  # a row of a pandas frame, whose labels are column names
+        return data.to_frame().T.infer_objects(), True
     return (data if hasattr(data, "reshape") else np.asarray(data)).reshape((1, -1)), True

@@ -111,6 +111,8 @@ _METRICS = {
 }
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
 _BY_POWER = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+# Up to this power, float64 holds the powers of all that float32 can.
+_LARGE_POWER = 6
 NAMES = params.one_of(*_METRICS, "minkowski", *_ALIASES)
 
 
@@ -123,9 +125,11 @@ def find_metric(name: str, p: float | None = None) -> Metric:
     params.POSITIVE.check("p", power)
     if power in _BY_POWER:
         return _METRICS[_BY_POWER[power]]
+    if power > _LARGE_POWER:
+        return Metric(name, screening.minkowski(power, True), suits_trees=True, p=float(power))
     return Metric(
         name,
-        screening.minkowski(power),
+        screening.minkowski(power, False),
         suits_trees=True,
         finish=lambda totals: totals ** (1 / power),
         reduce=lambda radius: float(np.float64(radius) ** power),

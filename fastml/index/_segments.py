@@ -33,6 +33,21 @@ class Structure(Protocol):
     def prefers_copy(self, n_allowed: int, n_results: int) -> bool: ...
 
 
+class Layout(Protocol):
+    """Makes exact structures of one type."""
+
+    def arrange(self, X: Any, name: str) -> Any:
+        """Return checked rows in the form that the structure takes."""
+
+    def owned(self, rows: Any) -> Any:
+        """Return rows that `build` may keep, though the caller can still change these."""
+
+    def build(self, rows: Any) -> Structure: ...
+
+    def restore(self, arrays: dict[str, Array], n_columns: int) -> Structure:
+        """Rebuild a structure from a file, checking all that its kernels will trust."""
+
+
 Build = Callable[[Any], Structure]
 
 

@@ -1,19 +1,21 @@
 """What all neighbour estimators share: an index over the training rows, and queries on it."""
 
+import copy
 import itertools
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastml._core import params, sklearn_bridge
 from fastml._core.estimator import Estimator
 from fastml._core.matrices import check_shape
+from fastml._drivers.results import all_but_own
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
-from fastml.index import FlatIndex, Index, InvertedIndex, KDTreeIndex
+from fastml.index import FlatIndex, Index, KDTreeIndex
 from fastml.index._base import Rows, Source, read_source
-from fastml.index._kinds import build_kind, choose_kind
+from fastml.index._choice import build_kind, choose_kind, suits_tree
 from fastml.index._metrics import NAMES, find_metric
 
 K = params.integer(1)
@@ -28,6 +30,7 @@ SEARCH_RULES: Mapping[str, params.Rule] = {
         "a dict with no key but 'p'", lambda v: isinstance(v, dict) and v.keys() <= {"p"}
     ),
     "n_jobs": params.N_JOBS,
+    "recall": params.SHARE,
 }
 
 
@@ -47,7 +50,9 @@ class NeighborsBase(Estimator):
         p: float | None,
         metric_params: dict[str, Any] | None,
         n_jobs: int | None,
+        recall: float,
     ) -> None:
+        self.recall = recall
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.metric, self.p, self.metric_params = metric, p, metric_params
 
@@ -59,15 +64,15 @@ class NeighborsBase(Estimator):
         check_shape(source.X.shape, "X", 1)
         return source
 
-    def _build(self, source: Source, copy: bool = False) -> Index:
-        """Unless told to copy, keep a reference to X, as scikit-learn does."""
-        kind = choose_kind(source)
-        if kind is not InvertedIndex and self.algorithm == "brute":
+    def _build(self, source: Source, owned: bool = False) -> Index:
+        """Unless the rows must be owned, keep a reference to X, as scikit-learn does."""
+        kind = choose_kind(source, self.recall)
+        if kind is KDTreeIndex and self.algorithm == "brute":
             kind = FlatIndex
         elif kind is FlatIndex and self.algorithm == "kd_tree" and source.metric.suits_trees:
             kind = KDTreeIndex
         with jobs_context(self.n_jobs):
-            return build_kind(kind, source._replace(is_borrowed=copy))
+            return build_kind(kind, source._replace(is_borrowed=owned), None, self.recall)
 
     def _set_index(self, index: Index, **attributes: Any) -> None:
         self._set_fitted(
@@ -88,7 +93,19 @@ class NeighborsBase(Estimator):
     def _add(self, rows: Rows) -> None:
         with jobs_context(self.n_jobs):
             self._index._insert(rows, None, is_borrowed=True)
-        self.n_samples_fit_ = len(self._index)
+        index, self.n_samples_fit_ = self._index, len(self._index)
+        is_scanned = type(index) is FlatIndex and self.algorithm != "brute"
+        if is_scanned and suits_tree(index._metric, len(index), index.n_features):
+            rows = index._all_rows()
+            self._index = self._build(Source(rows.matrix, index._metric, index._names, {}, False))
+
+    def __copy__(self) -> Self:
+        """A copy has an index of its own for `partial_fit` to change, over the same arrays."""
+        other, state = type(self).__new__(type(self)), self.__getstate__()
+        other.__setstate__(
+            state | {key: copy.copy(state[key]) for key in state.keys() & {"_index"}}
+        )
+        return other
 
     def _rows(self, index: Index, X: Any, name: str = "X", learn: bool = False) -> Rows:
         if X is None and not learn:
@@ -113,8 +130,7 @@ class NeighborsBase(Estimator):
                 )
             distances, rows = index._nearest(queries, int(k) + is_own)
         if is_own:
-            is_other = rows != np.arange(len(rows))[:, None]
-            is_other[is_other.all(axis=1), -1] = False  # crowded out by its duplicates
+            is_other = all_but_own(rows, np.arange(len(rows)))
             distances, rows = distances[is_other].reshape(-1, k), rows[is_other].reshape(-1, k)
         unit = self._unit(index)
         return (distances if unit == 1 else distances / unit), rows

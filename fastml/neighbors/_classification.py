@@ -52,20 +52,24 @@ class _Voting(Classifier, Supervised):
             "_seed": int(params.make_rng(self.random_state).integers(2**62)) if is_random else 0,
         }
 
-    def _winners(self, fitted: Mapping[str, Any], distances: Array, rows: Array) -> list[Array]:
+    def _winners(
+        self, fitted: Mapping[str, Any], distances: Array, rows: Array, is_own: bool
+    ) -> list[Array]:
         """For each output, return the winning class among the first k neighbours, for all k."""
         weights, winners = self._weights(distances), []
         for output, counts in enumerate(fitted["_counts"]):
-            codes = fitted["_targets"][:, output][rows]
-            ranks = voting.tie_ranks(
-                self.tie_break, codes, counts, fitted["_seed"], distances, rows
-            )
+            stored = fitted["_targets"][:, output]
+            codes = stored[rows]
+            if self.tie_break == "prior":
+                ranks = voting.prior_ranks(codes, counts, stored[: len(rows)] if is_own else None)
+            else:
+                ranks = voting.tie_ranks(self.tie_break, codes, fitted["_seed"], distances, rows)
             winners.append(voting.running_winners(codes, weights, ranks, len(counts)))
         return winners
 
     def predict(self, X: Any) -> Array:
         """Return the class that wins the vote of each row's neighbours."""
-        winners = self._winners(vars(self), *self._neighbours(X))
+        winners = self._winners(vars(self), *self._neighbours(X), X is None)
         labels = [
             known.take(codes[:, -1]) for known, codes in zip(self._classes, winners, strict=True)
         ]
@@ -124,12 +128,13 @@ class KNeighborsClassifier(_Voting, FixedK):
         metric: str = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
         tie_break: str = "lowest",
         random_state: Any = None,
     ) -> None:
         self.n_neighbors, self.weights = n_neighbors, weights
         self.tie_break, self.random_state = tie_break, random_state
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Add a copy of these examples. New classes may appear at any time, or be named ahead."""
@@ -147,14 +152,15 @@ class KNeighborsClassifier(_Voting, FixedK):
             self._classes, self._counts, self._targets = fitted["_classes"], counts, stored
         else:
             source, fitted = self._learn(X, y)
-            self._set_index(self._build(source, copy=True), **self._with_classes(fitted, classes))
+            self._set_index(self._build(source, owned=True), **self._with_classes(fitted, classes))
         return self
 
     def _with_classes(self, fitted: dict[str, Any], more: Any) -> dict[str, Any]:
         """Return the fitted attributes with these labels among the classes."""
         if more is None:
             return fitted
-        per_output = more if len(more) and np.ndim(next(iter(more))) else [more]
+        more = list(more)
+        per_output = more if more and np.ndim(more[0]) else [more]
         if len(per_output) != len(fitted["_classes"]):
             raise ValueError("classes must have one list of labels for each output.")
         classes, counts, stored = [], [], fitted["_targets"]
@@ -211,12 +217,13 @@ class KNeighborsClassifierCV(_Voting, ChosenK):
         metric: str = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
         tie_break: str = "lowest",
         random_state: Any = None,
     ) -> None:
         self.max_neighbors, self.weights = max_neighbors, weights
         self.tie_break, self.random_state = tie_break, random_state
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
 
     def _score_each_k(
         self, fitted: dict[str, Any], distances: Array, rows: Array, y_val: Any
@@ -226,7 +233,7 @@ class KNeighborsClassifierCV(_Voting, ChosenK):
             labels = self._labels(y_val, len(rows), "y_val")
             labels = check_outputs(labels, len(fitted["_classes"]), "y_val")
             truth = map(_codes_among, fitted["_classes"], labels.T)
-        pairs = zip(self._winners(fitted, distances, rows), truth, strict=True)
+        pairs = zip(self._winners(fitted, distances, rows, y_val is None), truth, strict=True)
         return np.all([winners == codes[:, None] for winners, codes in pairs], axis=0).mean(axis=0)
 
 

@@ -53,9 +53,10 @@ class KNeighborsRegressor(_Averaging, FixedK):
         metric: str = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
     ) -> None:
         self.n_neighbors, self.weights = n_neighbors, weights
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add a copy of these examples."""
@@ -66,7 +67,7 @@ class KNeighborsRegressor(_Averaging, FixedK):
             self._add(rows)
         else:
             source, fitted = self._learn(X, y)
-            self._set_index(self._build(source, copy=True), **fitted)
+            self._set_index(self._build(source, owned=True), **fitted)
         return self
 
 
@@ -104,9 +105,10 @@ class KNeighborsRegressorCV(_Averaging, ChosenK):
         metric: str = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
     ) -> None:
         self.max_neighbors, self.weights = max_neighbors, weights
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
 
     def _score_each_k(
         self, fitted: dict[str, Any], distances: Array, rows: Array, y_val: Any

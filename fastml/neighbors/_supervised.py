@@ -55,6 +55,7 @@ class Supervised(NeighborsBase):
                     "none negative, and for each row not all zero."
                 )
             return weights
+        _WEIGHTS.check("weights", self.weights)
         # Neighbours at distance 0 share all the weight, as do those of a row with none in reach.
         nearest = distances[:, :1]
         is_plain = (nearest > 0) & (nearest < np.inf)

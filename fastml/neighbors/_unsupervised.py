@@ -17,12 +17,12 @@ class _Unsupervised(NeighborsBase):
         if self.__sklearn_is_fitted__():
             self._add(self._read_more(X))
         else:
-            self._set_index(self._build(self._read_source(X), copy=True))
+            self._set_index(self._build(self._read_source(X), owned=True))
         return self
 
 
 class NearestNeighbors(_Unsupervised):
-    """Exact search for the nearest training rows, by count or by radius.
+    """Search for the nearest training rows, by count or by radius.
 
     Parameters
     ----------
@@ -40,6 +40,8 @@ class NearestNeighbors(_Unsupervised):
         May hold "p".
     n_jobs : int, optional
         The most threads to use. The default is all.
+    recall : float
+        The share of the true k nearest that must be found. Below 1, the index may be approximate.
 
     Attributes
     ----------
@@ -67,9 +69,10 @@ class NearestNeighbors(_Unsupervised):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
     ) -> None:
         self.n_neighbors, self.radius = n_neighbors, radius
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
 
     def _default_radius(self) -> float | None:
         return self.radius
@@ -100,9 +103,10 @@ class KNeighborsTransformer(Transformer, _Unsupervised):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
     ) -> None:
         self.mode, self.n_neighbors = mode, n_neighbors
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
 
     def transform(self, X: Any) -> Any:
         """Return a sparse matrix of shape (n_samples, n_samples_fit_)."""

@@ -1,0 +1,181 @@
+"""What approximate structures share: the exact one beneath them, and the promise of recall."""
+
+from __future__ import annotations  # or np.random would be imported at once
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from fastml._drivers import calibration, results
+from fastml._drivers.calibration import K_STEPS, Curve, Queries
+from fastml._drivers.results import ALL_VISIBLE, Goal, Pairs
+from fastml._kernels import shortlist
+from fastml._kernels.collect import Nearest, Visibility
+from fastml._runtime import pool
+from fastml._runtime.config import thread_count
+from fastml._runtime.kinds import Array
+from fastml._runtime.progress import progress_bar
+
+Result = TypeVar("Result")
+
+_MOST_PROBES = 4096
+_MOST_CANDIDATES = 1 << 20
+
+
+class Approximate:
+    """Finds candidates by estimates, and re-ranks them by the rows of an exact structure.
+
+    Recall is measured on `queries` if there are any, and else on the rows at `held_out`, which
+    nothing was trained on.
+    """
+
+    def __init__(self, exact: Any, held_out: Array, queries: Any = None) -> None:
+        self.exact, self.held_out, self.queries = exact, held_out, queries
+        self.curves: dict[int, Curve] = {}
+        self._last_plan: tuple[Any, tuple[int, int] | None] = (None, None)
+
+    def _shortlist(
+        self, probes: Any, k: int, effort: int, keys: Array, shown: Visibility
+    ) -> tuple[float, Array]:
+        """Fill the keys. Return the nanoseconds that it should take, and any probes that failed."""
+        raise NotImplementedError
+
+    def _most_depth(self, k: int, effort: int) -> int:
+        """Return the most candidates that are worth re-ranking."""
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.exact)
+
+    def take(self, positions: Any) -> Any:
+        return self.exact.take(positions)
+
+    def prefers_copy(self, n_allowed: int, n_results: int) -> bool:
+        return 8 * n_allowed < len(self)
+
+    def nearest(self, probes: Any, k: int, visibility: Visibility) -> Nearest:
+        return self.exact.nearest(probes, k, visibility)
+
+    def within(self, probes: Any, limit: float, visibility: Visibility) -> Pairs:
+        return self.exact.within(probes, limit, visibility)
+
+    def approximately(self, probes: Any, k: int, visibility: Visibility, goal: Goal) -> Nearest:
+        step = calibration.k_step(k)
+        if step is None or 20 * step > len(self) or (plan := self.plan(k, step, goal)) is None:
+            return self.nearest(probes, k, visibility)
+        nearest = results.empty_nearest(probes.shape[0], k)
+
+        def run(block: slice) -> None:
+            found, _ = self._search(probes[block], step, *plan, visibility)
+            results.merge_nearest(results.nearest_of(nearest, block), found)
+
+        _in_blocks(run, probes.shape[0], plan[1], "search")
+        return nearest
+
+    def plan(self, k: int, step: int, goal: Goal) -> tuple[int, int] | None:
+        """Return the effort and the depth of re-ranking, or None to search exactly."""
+        key, plan = self._last_plan
+        if key != (k, goal):
+            plan = None
+            if goal.effort or goal.recall < 1:
+                curve = self.curve(step)
+                if effort := goal.effort or curve.effort_for(k, goal.recall):
+                    depth = curve.depth_for(effort) or self._most_depth(step, effort)
+                    plan = effort, min(max(depth, step), len(self))
+            self._last_plan = (k, goal), plan
+        return plan
+
+    def calibrated(self, queries: Any, truth: Array | None = None) -> Self:
+        """Return a copy whose recall is measured on these queries, or on the held-out rows."""
+        other = copy.copy(self)
+        Approximate.__init__(other, self.exact, self.held_out, queries)
+        other.curve(K_STEPS[0], truth if queries is None else None)
+        return other
+
+    def curve(self, k: int, truth: Array | None = None) -> Curve:
+        if k not in self.curves:
+            queries = Queries(self.queries, None)
+            if self.queries is None:
+                queries = Queries(self.take(self.held_out), self.held_out)
+            if truth is None:
+                truth = calibration.true_neighbours(self.exact, queries, k).distances
+            self.curves[k] = calibration.measure_curve(self._trial, queries, truth)
+        return self.curves[k]
+
+    def _trial(self, probes: Any, k: int, effort: int) -> tuple[Nearest, float]:
+        depth = min(self._most_depth(k, effort), len(self))
+
+        def run(block: slice) -> tuple[Nearest, float]:
+            return self._search(probes[block], k, effort, depth, ALL_VISIBLE)
+
+        parts, costs = zip(*_in_blocks(run, probes.shape[0], depth, "calibrate"), strict=True)
+        found = Nearest(*map(np.concatenate, zip(*parts, strict=True)))
+        return found, sum(costs) / self.exact.batch_cost(probes)
+
+    def _search(
+        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility
+    ) -> tuple[Nearest, float]:
+        """Return the candidates in the order of their estimates, with exact distances."""
+        keys = np.full((probes.shape[0], depth), shortlist.EMPTY)
+        cost, failed = self._shortlist(probes, k, effort, keys, shown)
+        found = self.exact.rerank(probes, keys)
+        if len(failed):
+            nearest = self.nearest(probes[failed], depth, shown)
+            results.sort_nearest(nearest)
+            found.distances[failed], found.rows[failed] = nearest
+        return found, cost
+
+    def arrays(self) -> dict[str, Array]:
+        arrays = {**self.exact.arrays(), "held_out": self.held_out}
+        for k, curve in list(self.curves.items()):
+            arrays |= named(f"curve{k}", curve)
+        return arrays
+
+    def restore_curves(self, arrays: dict[str, Array]) -> Self:
+        for k in K_STEPS:
+            if f"curve{k}_ks" in arrays:
+                self.curves[k] = unnamed(f"curve{k}", Curve, arrays)
+        return self
+
+
+def hold_out(exact: Any, rng: np.random.Generator) -> Array:
+    """Draw rows to measure recall on. Copies of one row count once, or they could decide it."""
+    drawn = rng.choice(len(exact), min(calibration.N_QUERIES, len(exact) // 4), replace=False)
+    rows = exact.take(drawn)
+    if not isinstance(rows, np.ndarray):
+        rows = np.split(rows.indices, rows.indptr[1:-1])
+    return np.sort(list({row.tobytes(): at for row, at in zip(rows, drawn, strict=True)}.values()))
+
+
+def _in_blocks(
+    run: Callable[[slice], Result], n_probes: int, depth: int, label: str
+) -> list[Result]:
+    """Blocks are large, since the probes of a block share what they read."""
+    if n_probes < 32:
+        return [run(slice(0, n_probes))]
+    threads, most = thread_count(), max(1, min(_MOST_PROBES, _MOST_CANDIDATES // depth))
+    n_blocks = -(-n_probes // (most * threads)) * threads
+
+    def run_and_report(block: slice) -> Result:
+        result = run(block)
+        advance(block.stop - block.start)
+        return result
+
+    with progress_bar(label, n_probes) as advance:
+        return pool.run_all(run_and_report, pool.slices(0, n_probes, -(-n_probes // n_blocks)))
+
+
+def named(prefix: str, group: Any) -> dict[str, Array]:
+    return {f"{prefix}_{field}": array for field, array in group._asdict().items()}
+
+
+def unnamed(prefix: str, group: Any, arrays: dict[str, Array]) -> Any:
+    return group(*(arrays[f"{prefix}_{field}"] for field in group._fields))
+
+
+def check_arrays(*expected: tuple[Array, tuple, Any]) -> None:
+    """Hold arrays from a file to their shapes and types."""
+    if any((array.shape, array.dtype) != (shape, dtype) for array, shape, dtype in expected):
+        raise ValueError("the parts of its index do not fit together")

@@ -1,0 +1,84 @@
+"""Approximate search of dense rows: an inverted file over byte codes."""
+
+from typing import Self
+
+import numpy as np
+
+from fastml._drivers import calibration, list_training
+from fastml._drivers.approximate import Approximate, check_arrays, hold_out, named, unnamed
+from fastml._drivers.flat import Flat
+from fastml._drivers.projection import Projection, byte_codes
+from fastml._drivers.screening import INNER_PRODUCT
+from fastml._kernels import lists
+from fastml._kernels.collect import Visibility
+from fastml._kernels.lists import Lists, Panels
+from fastml._kernels.shortlist import Shortlist
+from fastml._runtime import pool
+from fastml._runtime.kinds import Array
+from fastml._runtime.vector import MOST_LANES
+
+
+class InvertedFile(Approximate):
+    """The effort is a probe's margin (see lists.py), in 25ths of its k-th squared distance."""
+
+    def __init__(self, flat: Flat, held_out: Array, project: Projection, file: Lists) -> None:
+        super().__init__(flat, held_out)
+        self.project, self.file, self._project_probes = project, file, project
+        if flat.measure is INNER_PRODUCT:  # moving the rows keeps their order, but not the probes
+            origin = np.zeros_like(project.origin)
+            self._project_probes = Projection(flat.measure, origin, project.scale, project.axes)
+
+    @classmethod
+    def build(cls, flat: Flat, queries: Array | None) -> Self:
+        flat, rng = flat.narrowed(), np.random.default_rng(0)
+        held_out = hold_out(flat, rng)
+        own = calibration.Queries(flat.X[held_out], held_out)
+        truth = calibration.true_neighbours(flat, own, calibration.K_STEPS[0])
+        project, file = list_training.train(flat, held_out, truth.rows[:, ::4], rng)
+        return cls(flat, held_out, project, file).calibrated(queries, truth.distances)
+
+    def _most_depth(self, k: int, effort: int) -> int:
+        return 5 * k + 30 + min(effort, 20 * k)
+
+    def _shortlist(
+        self, probes: Array, k: int, effort: int, keys: Array, shown: Visibility
+    ) -> tuple[float, Array]:
+        n_probes, n_lists, share = len(probes), len(self.file.sizes), effort / 25
+        points, squares = self._project_probes(probes)
+        margins = lists.Margins(k, share * squares, share)
+        if self.exact.measure is INNER_PRODUCT:
+            margins = lists.Margins(k, share * 4 * np.sqrt(squares), 0.0)
+        scratch = list_training.scratch(self.file.centres, n_probes, n_lists)
+        coded = byte_codes(points, signed=False)
+        job = lists.Search(self.file, shown, coded, Shortlist(keys), scratch)
+
+        entries, entry_cost = 0, 0.3 + points.shape[1] / 100
+        for block in pool.slices(0, n_probes, 32 * lists.GROUP):
+            entries += lists.choose_lists(job, margins, block.start, block.stop)
+            pool.checkpoint()
+        for block in pool.blocks(n_lists, entries / n_lists * entry_cost / 4):
+            lists.scan_lists(job, block.start, block.stop)
+            pool.checkpoint()
+        cost = (entries + n_probes * n_lists) * entry_cost + n_probes * (3000 + 30 * keys.shape[1])
+        return cost, (squares == np.inf).nonzero()[0]
+
+    def arrays(self) -> dict[str, Array]:
+        file = self.file
+        panels = named("centre", file.centres) | named("entry", file.entries)
+        parts = {"entry_rows": file.rows, "sizes": file.sizes}
+        return super().arrays() | self.project.arrays() | panels | parts
+
+    @classmethod
+    def restore(cls, flat: Flat, arrays: dict[str, Array]) -> Self:
+        project = Projection.restore(flat, arrays)
+        centres, entries = (unnamed(prefix, Panels, arrays) for prefix in ("centre", "entry"))
+        rows, sizes, depth = arrays["entry_rows"], arrays["sizes"], -(-len(project.axes) // 4)
+        if not 0 <= sizes.min() <= sizes.max() <= len(rows):
+            raise ValueError("its lists have impossible sizes")
+        starts = np.append(0, np.cumsum(-(-sizes // MOST_LANES)))
+        check_arrays((sizes, (len(sizes),), np.int64), (rows, (starts[-1] * MOST_LANES,), np.int32))
+        for panels, count in (centres, -(-len(sizes) // MOST_LANES)), (entries, starts[-1]):
+            check_arrays((panels.codes, (count, depth, MOST_LANES), np.int32))
+            check_arrays(*((part, (count * MOST_LANES,), np.float32) for part in panels[1:]))
+        file = Lists(centres, entries, rows, starts, sizes)
+        return cls(flat, arrays["held_out"], project, file).restore_curves(arrays)

@@ -1,0 +1,99 @@
+"""Build an inverted file: the projection, the centres, and each row's two lists."""
+
+from __future__ import annotations  # or np.random would be imported at once
+
+import math
+
+import numpy as np
+
+from fastml._drivers import lloyd, screening
+from fastml._drivers.flat import Flat
+from fastml._drivers.points import DensePoints
+from fastml._drivers.projection import Projection, byte_codes, on_main_axes
+from fastml._drivers.screening import INNER_PRODUCT
+from fastml._kernels import lists
+from fastml._kernels.lists import Lists, Panels
+from fastml._kernels.tile import BATCH
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
+from fastml._runtime.pool import run_blocks
+from fastml._runtime.vector import MOST_LANES, lanes_of
+
+_LISTS_PER_ROOT = 3.5
+_SAMPLE_PER_LIST = 48
+_ITERATIONS = 6
+_AXES_SAMPLE = 8192
+# The share of a row's square outside the kept axes that counts towards its distance. It is below
+# 1 because near rows agree there too.
+_OUTSIDE_SHARE = 0.55
+
+
+def scratch(centres: Panels, n_probes: int, n_lists: int) -> lists.Scratch:
+    return lists.Scratch(
+        np.empty(max(n_probes, lists.GROUP), np.int64),
+        np.empty((min(n_probes, lists.GROUP), len(centres.scales)), np.float32),
+        np.empty(lists.FOLD, np.float32),
+        aligned_zeros((BATCH, lanes_of(np.float32)), np.float32),
+        np.empty(BATCH, np.float32),
+        np.empty(BATCH, np.float32),
+        np.zeros((n_lists, -(-n_probes // 32)), np.uint32),
+    )
+
+
+def train(
+    flat: Flat, held_out: Array, neighbours: Array, rng: np.random.Generator
+) -> tuple[Projection, Lists]:
+    """`neighbours` has, for each held-out row, some of the rows nearest to it."""
+    X = flat.X
+    n_lists = round(_LISTS_PER_ROOT * math.sqrt(len(X)))
+    others = rng.permutation(np.setdiff1d(np.arange(len(X)), held_out, assume_unique=True))
+    pairs = neighbours.ravel(), held_out.repeat(neighbours.shape[1])
+    project = on_main_axes(flat, others[:_AXES_SAMPLE], pairs, rng)
+    sample = project(X[others[: _SAMPLE_PER_LIST * n_lists]]).points
+    settings = lloyd.Settings(_ITERATIONS, 0.0, "drop", False, False)
+    starts = sample[:n_lists].astype(np.float64)
+    found = lloyd.lloyd(DensePoints(sample, n_lists), np.ones(len(sample)), starts, settings, rng)
+    return project, _fill(X, project, found.centres.astype(np.float32))
+
+
+def _fill(X: Array, project: Projection, values: Array) -> Lists:
+    coded, n_lists = byte_codes(values, signed=True), len(values)
+    order = np.append(np.arange(n_lists), np.full(-n_lists % MOST_LANES, -1))
+    centres = _panels(coded.codes, coded.steps, coded.squares, order)
+    words = np.empty((len(X), coded.codes.shape[1]), np.int32)
+    steps, biases = np.empty((2, len(X)), np.float32)
+    homes = np.empty((len(X), 2), np.int32)
+
+    def place(rows: slice) -> None:
+        points, squares = project(X[rows])
+        work = scratch(centres, lists.GROUP, 0)
+        lists.place_rows(centres, values, points, byte_codes(points, False), work, homes[rows])
+        own = byte_codes(points, signed=True)
+        words[rows], steps[rows] = own.codes, own.steps
+        outside = np.maximum(squares - own.true_squares, 0)
+        biases[rows] = np.minimum(own.squares + _OUTSIDE_SHARE * outside, 1e35)
+
+    run_blocks(place, len(X), (n_lists / 300 + X.shape[1] / 80) * values.shape[1], label="build")
+    if project.measure is INNER_PRODUCT:
+        biases[:], centres.biases[:n_lists] = 0, 0
+
+    sizes = np.bincount(homes.ravel() + 1, minlength=n_lists + 1)
+    by_list = np.argsort(homes.ravel(), kind="stable")[sizes[0] :]
+    sizes = sizes[1:]
+    starts = np.append(0, np.cumsum(-(-sizes // MOST_LANES)))
+    padding_before = starts[:-1] * MOST_LANES - (np.cumsum(sizes) - sizes)
+    rows = np.full(starts[-1] * MOST_LANES, -1, np.int32)
+    rows[np.arange(len(by_list)) + padding_before.repeat(sizes)] = by_list // 2
+    return Lists(centres, _panels(words, steps, biases, rows), rows, starts, sizes)
+
+
+def _panels(words: Array, steps: Array, biases: Array, order: Array) -> Panels:
+    """Lay coded rows out in this order, in which -1 is padding."""
+    packed = aligned_zeros((len(order) // MOST_LANES, words.shape[1], MOST_LANES), np.int32)
+
+    def pack(block: slice) -> None:
+        rows = order[block.start * MOST_LANES : block.stop * MOST_LANES]
+        packed[block] = screening.pack_panels(words[rows], MOST_LANES)
+
+    run_blocks(pack, len(packed), MOST_LANES * (50 + words.shape[1]))
+    return Panels(packed, -2 * steps[order], np.where(order < 0, np.float32(np.inf), biases[order]))

@@ -1,0 +1,114 @@
+"""Squared distances from sparse rows to dense centres, at the cost of the rows' own entries."""
+
+from typing import NamedTuple
+
+from fastml._kernels.distances import fold
+from fastml._kernels.sparse import Csr
+from fastml._kernels.terms import PRODUCT
+from fastml._runtime.kernel import helper, kernel, subroutine
+from fastml._runtime.kinds import Array, Output
+from fastml._runtime.vector import (
+    DOUBLES,
+    Vector,
+    bits,
+    fma,
+    load_doubles,
+    lowest_bit,
+    maximum,
+    minimum,
+    store,
+    unsigned,
+    zero_doubles,
+)
+
+# Below this share of the squares that were subtracted, a distance has lost too many digits.
+_CANCELLED = 1e-5
+# What even compensated sums leave of those squares.
+_NOISE = 1e-29
+
+
+class Centres(NamedTuple):
+    """Padded to a multiple of DOUBLES. A centre's square is exactly squares + remainders."""
+
+    by_column: Array
+    squares: Output
+    remainders: Output
+
+
+@helper
+def _two_sum(a: Vector, b: Vector) -> tuple:
+    """Return a + b, and what rounding lost of it (Knuth)."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+@kernel
+def measure_centres(centres: Centres) -> None:
+    width = len(centres.squares)
+    for column in range(len(centres.by_column)):
+        for c in range(0, width, DOUBLES):
+            values = load_doubles(centres.by_column, column * width + c)
+            total, lost = _two_sum(load_doubles(centres.squares, c), values * values)
+            store(centres.squares, c, total)
+            store(centres.remainders, c, load_doubles(centres.remainders, c) + lost)
+
+
+@subroutine
+def _by_differences(X: Csr, row: int, centres: Centres, c: int) -> float:
+    shared, rest, remainder = 0.0, centres.squares[c], centres.remainders[c]
+    for at in range(X.starts[row], X.starts[row + 1]):
+        centre = centres.by_column[unsigned(X.columns[unsigned(at)]), c]
+        shared += (X.values[unsigned(at)] - centre) * (X.values[unsigned(at)] - centre)
+        rest, lost = _two_sum(rest, -(centre * centre))
+        remainder += lost
+    rest += remainder
+    return shared + maximum(rest, 0.0) * (rest > _NOISE * centres.squares[c])
+
+
+@kernel
+def own_squares(X: Csr, rows: Array, labels: Array, centres: Centres, out: Output) -> None:
+    for i in range(len(rows)):
+        out[i] = _by_differences(X, rows[i], centres, labels[i] + 0)
+
+
+@kernel
+def all_squares(X: Csr, first: int, centres: Centres, out: Output) -> None:
+    """Set out[i, c] to the squared distance from row first + i to centre c."""
+    width, by_column = out.shape[1], centres.by_column
+    for i in range(len(out)):
+        start, stop, square = X.starts[first + i], X.starts[first + i + 1], 0.0
+        for at in range(start, stop):
+            square = fma(X.values[unsigned(at)] * 1.0, X.values[unsigned(at)], square)
+        for c in range(0, width, 3 * DOUBLES):  # a ragged end repeats the last vector
+            d, e = minimum(c + DOUBLES, width - DOUBLES), minimum(c + 2 * DOUBLES, width - DOUBLES)
+            to_c = to_d = to_e = zero_doubles()
+            for at in range(start, stop):
+                value, column = X.values[unsigned(at)], X.columns[unsigned(at)] * width
+                to_c = fma(load_doubles(by_column, column + c), value, to_c)
+                to_d = fma(load_doubles(by_column, column + d), value, to_d)
+                to_e = fma(load_doubles(by_column, column + e), value, to_e)
+            store(out, i * width + c, to_c)
+            store(out, i * width + d, to_d)
+            store(out, i * width + e, to_e)
+        for c in range(0, width, DOUBLES):
+            squares = load_doubles(centres.squares, c) + square
+            distances = fma(load_doubles(out, i * width + c), -2, squares)
+            store(out, i * width + c, distances)
+            unsure = bits(squares * _CANCELLED > distances)
+            while unsure:
+                centre = c + lowest_bit(unsure)
+                out[i, centre] = _by_differences(X, first + i, centres, centre)
+                unsure &= unsure - 1
+
+
+@kernel
+def squares_outside(centres: Array, columns: Array, out: Output) -> None:
+    """Sum each centre's squares over all but these columns, which ascend."""
+    for c in range(len(centres)):
+        total, start = 0.0, 0
+        for j in range(len(columns) + 1):
+            stop = columns[j] + 0 if j < len(columns) else centres.shape[1]
+            total += fold(PRODUCT, centres[c][start:stop], centres[c][start:stop])
+            start = stop + 1
+        out[c] = total

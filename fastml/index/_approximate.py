@@ -1,0 +1,123 @@
+"""Indexes that trade a stated share of the true neighbours for speed."""
+
+from typing import Any, ClassVar
+
+from fastml._core import params
+from fastml._drivers.approximate import Approximate
+from fastml._drivers.calibration import MOST_QUERIES
+from fastml._drivers.hashing import Hashing
+from fastml._drivers.inverted_file import InvertedFile
+from fastml._drivers.results import Goal
+from fastml._kernels.collect import Nearest
+from fastml._runtime.kinds import Array
+from fastml.index._base import Index, Source, read_source
+from fastml.index._exact import DenseRows, SparseRows
+from fastml.index._metrics import Metric, find_metric
+from fastml.index._segments import Segment, Structure
+
+# Fewer rows are searched exactly: that is as fast, and they are too few to measure recall on.
+_LEAST_ROWS = 4096
+_LEAST_QUERIES = 20
+
+
+class ApproximateIndex(Index):
+    """Each large segment is an approximate structure over an exact one, with its own curves."""
+
+    metrics: ClassVar[tuple[str, ...]]
+    _structure: ClassVar[Any]
+
+    def __init__(
+        self, X: Any, metric: str = "euclidean", ids: Any = None, *, recall: float = 0.95
+    ) -> None:
+        params.SHARE.check("recall", recall)
+        self._start(read_source(X, find_metric(metric)), ids, recall)
+
+    def _start(self, source: Source, ids: Any, recall: float = 1.0) -> None:
+        self._recall, self._queries = float(recall), None
+        super()._start(source, ids)
+
+    @property
+    def recall(self) -> float:
+        return self._recall
+
+    def _layout_for(self, metric: Metric, is_sparse: bool) -> Any:
+        if metric.name not in self.metrics:
+            raise ValueError(
+                f"{type(self).__name__} has the metrics {self.metrics}, not {metric.name}."
+            )
+        return (SparseRows if metric.dense is None else DenseRows)(metric, is_sparse, self)
+
+    def _build(self, rows: Any) -> Structure:
+        exact = super()._build(rows)
+        return exact if len(exact) < _LEAST_ROWS else self._structure.build(exact, self._queries)
+
+    def _restore(self, arrays: dict[str, Array]) -> Structure:
+        exact = super()._restore(arrays)
+        if "held_out" not in arrays:
+            return exact
+        structure = self._structure.restore(exact, arrays)
+        structure.queries = self._queries
+        return structure
+
+    def _search_segment(self, segment: Segment, probes: Any, k: int, goal: Goal | None) -> Nearest:
+        if not isinstance(segment.structure, Approximate):
+            return super()._search_segment(segment, probes, k, goal)
+        goal = goal or Goal(self._recall)
+        if segment.size < len(segment.ids):
+            # Hidden rows push the true neighbours further out than the curves have measured.
+            share = segment.size / len(segment.ids)
+            goal = goal._replace(recall=1 - (1 - goal.recall) * share**0.5)
+        return segment.structure.approximately(probes, k, segment.visibility, goal)
+
+    def calibrate(self, queries: Any) -> None:
+        """Measure recall on these queries from now on, and not on the index's own rows.
+
+        Use it when queries are unlike the rows. A few hundred typical ones are enough. At most
+        2,000 are kept, and they are saved with the index.
+        """
+        probes = self._read(queries, "queries").matrix
+        if probes.shape[0] < _LEAST_QUERIES:
+            raise ValueError(
+                f"calibrate needs {_LEAST_QUERIES} queries or more; got {probes.shape[0]}."
+            )
+        probes = probes[:: -(-probes.shape[0] // MOST_QUERIES)].copy()
+        with self._writer():
+            segments = tuple(
+                segment._replace(structure=segment.structure.calibrated(probes))
+                if isinstance(segment.structure, Approximate)
+                else segment
+                for segment in self._snapshot.segments
+            )
+            self._queries, self._snapshot = probes, self._snapshot._replace(segments=segments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        queries = None if self._queries is None else self._layout.build(self._queries).arrays()
+        return super().__getstate__() | {"recall": self._recall, "queries": queries}
+
+    def _restore_settings(self, state: dict[str, Any]) -> None:
+        params.SHARE.check("recall", state["recall"])
+        self._recall, self._queries = state["recall"], None
+        if state["queries"] is not None:
+            self._queries = self._layout.restore(state["queries"], self.n_features).take(
+                slice(None)
+            )
+
+
+class IVFIndex(ApproximateIndex):
+    """Approximate search of dense rows: k-means lists over byte codes, with exact re-ranking.
+
+    `recall` is the default for searches. See `Index` for the rest of the interface.
+    """
+
+    metrics = ("euclidean", "sqeuclidean", "cosine", "inner_product")
+    _structure = InvertedFile
+
+
+class LSHIndex(ApproximateIndex):
+    """Approximate search by locality-sensitive hashing, with exact re-ranking.
+
+    `recall` is the default for searches. See `Index` for the rest of the interface.
+    """
+
+    metrics = ("euclidean", "sqeuclidean", "cosine", "hamming", "hamming_packed", "jaccard")
+    _structure = Hashing

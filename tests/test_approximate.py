@@ -1,0 +1,157 @@
+"""The promise of recall, against brute force."""
+
+import naive
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastml
+from fastml._drivers.flat import Flat
+from fastml._drivers.inverted import Inverted
+from fastml.index import FlatIndex, InvertedIndex, IVFIndex, KDTreeIndex, LSHIndex, build_index
+from fastml.neighbors import KNeighborsClassifier
+
+both_kinds = pytest.mark.parametrize("kind", [IVFIndex, LSHIndex])
+PAIRS = [(kind, m) for kind in (IVFIndex, LSHIndex) for m in kind.metrics if m != "sqeuclidean"]
+N, N_QUERIES = 8000, 600
+
+
+@pytest.fixture(autouse=True)
+def exact_search_looks_slow(monkeypatch):
+    """On so few rows an index would rightly choose to search exactly, and test nothing."""
+    for exact in Flat, Inverted:
+        monkeypatch.setattr(exact, "batch_cost", lambda self, probes: 1e6 * probes.shape[0])
+
+
+def make_rows(rng, metric="euclidean", n=N + N_QUERIES):
+    X = rng.normal(size=(n, 9)) @ rng.normal(size=(9, 40)) + 0.5 * rng.normal(size=(n, 40))
+    match metric:
+        case "hamming":
+            return np.digitize(X, [-2, 0, 2]).astype(np.uint8)
+        case "hamming_packed":
+            return np.packbits(X @ rng.normal(size=(40, 104)) > 0, axis=1)
+        case "jaccard":
+            return sp.csr_array(X @ rng.normal(size=(40, 200)) > 20)
+    return X.astype(np.float32)
+
+
+def recall_of(index, X, Q, k=10, ids=None, **options):
+    """Also holds the results to be distinct, sorted, and at their true distances."""
+    ids = np.arange(X.shape[0]) if ids is None else ids
+    distances, found = index.search(Q, k, **options)
+    assert np.isin(found, ids).all() and np.diff(np.sort(found)).all()
+    assert (np.diff(distances) >= 0).all()
+    table = naive.distances(X[ids.searchsorted(found[0])], Q[:1], index.metric)
+    assert_allclose(distances[:1], table, 1e-5, 1e-9)
+    exact = InvertedIndex if sp.issparse(X) else FlatIndex
+    return np.mean(distances <= exact(X, index.metric).search(Q, k)[0][:, -1:])
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("kind", "metric"), PAIRS)
+def test_the_recall_asked_for_is_reached_and_not_by_exact_search(kind, metric, rng):
+    rows = make_rows(rng, metric)
+    X, Q = rows[:N], rows[N:]
+    index = kind(X, metric)
+    for k, asked in (10, 0.8), (10, 0.95), (10, 0.99), (1, 0.9), (35, 0.9):
+        assert recall_of(index, X, Q, k, recall=asked) >= asked - (0.03 if k == 1 else 0.01)
+    low, high = (recall_of(index, X, Q, effort=effort) for effort in (1, 300))
+    assert low < 0.97 < high and low <= recall_of(index, X, Q, recall=0.8) < 1
+    assert recall_of(index, X, Q, recall=1) == 1
+
+
+SPOILERS = {
+    "half identical": lambda X, rng: np.where(np.arange(len(X))[:, None] < N // 2, X[0], X),
+    "zero rows": lambda X, rng: X * (rng.random((len(X), 1)) > 0.1),
+    "offset": lambda X, rng: X + np.float64(1e9),
+    "tiny": lambda X, rng: X * 1e-20,
+    "outliers": lambda X, rng: X * np.where(np.arange(len(X))[:, None] % 500 == 3, 1e18, 1),
+    "heavy tails": lambda X, rng: X * np.exp(2 * rng.normal(size=(len(X), 1))),
+    "far clusters": lambda X, rng: X + 1e5 * rng.integers(0, 3, (len(X), 1)),
+    "all identical": lambda X, rng: np.ones_like(X),
+    "sorted": lambda X, rng: np.vstack([X[:N][X[:N, 0].argsort()], X[N:]]),
+}
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("kind", "metric"), [pair for pair in PAIRS if pair[1][0] in "eci"])
+@pytest.mark.parametrize("spoiler", SPOILERS)
+def test_awkward_rows(kind, metric, spoiler, rng):
+    rows = SPOILERS[spoiler](make_rows(rng), rng)
+    assert recall_of(kind(rows[:N], metric), rows[:N], rows[N:]) >= 0.94
+
+
+@both_kinds
+@pytest.mark.parametrize("share", [0.01, 0.15, 0.6])
+@pytest.mark.parametrize("is_regional", [False, True])
+def test_filters(kind, share, is_regional, rng):
+    rows = make_rows(rng)
+    keys = rows[:N, 0] if is_regional else rng.random(N)
+    allowed = np.flatnonzero(keys < np.quantile(keys, share))
+    assert recall_of(kind(rows[:N]), rows[allowed], rows[N:], ids=allowed, allow=allowed) >= 0.94
+
+
+@both_kinds
+@pytest.mark.parametrize("share", [0.25, 0.5])
+def test_removal(kind, share, rng):
+    rows = make_rows(rng, n=12_600)
+    index, kept = kind(rows[:12_000]), np.flatnonzero(rng.random(12_000) > share)
+    index.remove(np.setdiff1d(np.arange(12_000), kept))
+    assert recall_of(index, rows[kept], rows[12_000:], ids=kept) >= 0.94
+
+
+@both_kinds
+def test_growing_a_hundredfold_from_drifting_data(kind, rng):
+    rows = make_rows(rng, n=20_000) + np.linspace(0, 30, 20_000, dtype=np.float32)[:, None]
+    Q, X = rows[::40], np.delete(rows, np.s_[::40], axis=0)
+    first, *rest = np.array_split(X, 100)
+    index = kind(first)
+    for batch in rest:
+        index.add(batch)
+    assert 0.94 <= recall_of(index, X, Q) < 1
+
+
+@both_kinds
+def test_calibration_on_unlike_queries_outlasts_saving_and_growth(kind, rng, tmp_path):
+    X, Q = make_rows(rng), rng.normal(0, 4, (1500, 40)).astype(np.float32)
+    index = kind(X[:5000], recall=0.9)
+    index.calibrate(Q[:900])
+    fastml.save(index, tmp_path / "index")
+    loaded = fastml.load(tmp_path / "index", mmap=True)
+    assert_array_equal(loaded.search(Q), index.search(Q))
+    assert recall_of(loaded, X[:5000], Q[900:]) >= 0.89
+    loaded.add(X[5000:])
+    assert recall_of(loaded, X, Q[900:], 20) >= 0.89
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("kind", "metric"), PAIRS)
+def test_one_answer_for_any_batch_thread_count_and_after_saving(kind, metric, rng, tmp_path):
+    rows = make_rows(rng, metric, 4300)
+    with fastml.config_context(n_threads=1):
+        wanted = kind(rows[:4200], metric).search(rows[4200:])
+    with fastml.config_context(n_threads=2):
+        fastml.save(kind(rows[:4200], metric), tmp_path / "index")
+        index = fastml.load(tmp_path / "index")
+        for size in 1, 2, 7, 100:
+            assert_array_equal(index.search(rows[4200:][:size]), [part[:size] for part in wanted])
+
+
+def test_recall_chooses_among_the_kinds(rng):
+    X = make_rows(rng)
+    assert type(build_index(X, recall=0.9)) is IVFIndex and type(build_index(X)) is FlatIndex
+    assert type(build_index(X[:, :3], recall=0.9)) is KDTreeIndex
+    assert type(build_index(X, "manhattan", recall=0.9)) is FlatIndex
+    assert type(build_index(X > 0, "jaccard", recall=0.9)) is LSHIndex
+    y = X[:N, 0] > 0
+    rough, exact = (
+        KNeighborsClassifier(10, recall=r).fit(X[:N], y).kneighbors(X[N:])[0] for r in (0.9, 1)
+    )
+    assert 0.89 <= np.mean(rough <= exact[:, -1:]) < 1
+
+
+def test_data_that_no_index_can_speed_up_is_searched_exactly(monkeypatch, rng):
+    monkeypatch.undo()
+    X = rng.normal(size=(5200, 100))
+    assert recall_of(IVFIndex(X[:5000]), X[:5000], X[5000:], recall=0.99) == 1
