@@ -16,7 +16,7 @@ PEERS = [
     "sparse_dot_topn",
     "superkmeans",
 ]
-HAS_AVX2 = "from fastml._runtime import target as t; print('avx2' in t.host_features())"
+REGISTER_BITS = "from fastml._runtime import target; print(target.current().register_bits)"
 
 
 @nox.session
@@ -27,9 +27,10 @@ def tests(session):
     session.run(*pytest)
     if session.posargs:
         return
-    others = [{"FASTML_TARGET": "generic"}, {"FASTML_DEBUG": "1"}]
-    if session.run("python", "-c", HAS_AVX2, silent=True).strip() == "True":
-        others.append({"FASTML_TARGET": "avx2"})
+    # With this CPU's own, these cover all three widths of vector.
+    is_wide = session.run("python", "-c", REGISTER_BITS, silent=True).strip() == "512"
+    targets = ["generic", "avx2" if is_wide else "wide"]
+    others = [*({"FASTML_TARGET": name} for name in targets), {"FASTML_DEBUG": "1"}]
     for env in others:
         session.log(env)
         session.run(*pytest, "-m", "kernels", env=env)

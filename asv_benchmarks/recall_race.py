@@ -165,6 +165,7 @@ def main(folder, pattern=""):
                     print(f"{path.stem} did not run", file=sys.stderr)
             if path.exists():
                 results.setdefault(name, {})[contestant] = json.loads(path.read_text())
+    results = {name: runs for name, runs in results.items() if runs.keys() - OURS}
     print_tables(results)
     plot(results, folder / "recall.png")
 

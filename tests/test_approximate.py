@@ -55,7 +55,7 @@ def test_the_recall_asked_for_is_reached_and_not_by_exact_search(kind, metric, r
     X, Q = rows[:N], rows[N:]
     index = kind(X, metric)
     for k, asked in (10, 0.8), (10, 0.95), (10, 0.99), (1, 0.9), (35, 0.9):
-        assert recall_of(index, X, Q, k, recall=asked) >= asked - (0.03 if k == 1 else 0.01)
+        assert recall_of(index, X, Q, k, recall=asked) >= asked - 0.01
     low, high = (recall_of(index, X, Q, effort=effort) for effort in (1, 300))
     assert low < 0.97 < high and low <= recall_of(index, X, Q, recall=0.8) < 1
     assert recall_of(index, X, Q, recall=1) == 1

@@ -14,8 +14,8 @@ from fastml._runtime.kinds import Array
 K_STEPS = (10, 20, 50, 100, 200, 500, 1000)
 N_QUERIES, MOST_QUERIES = 1000, 2000
 # A curve holds the recall less this many standard errors.
-_CAUTION = 1.0
-_HIGHEST_RECALL = 0.9955
+_CAUTION = 2.0
+_HIGHEST_RECALL = 0.995
 _MOST_EFFORT = 100_000
 # Re-ranking few candidates may add this share to the misses of re-ranking many.
 _DEPTH_LOSS = 0.25

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 _AVX2 = "avx avx2 bmi bmi2 fma lzcnt popcnt sse4.2 ssse3"
 _BASELINES = {
     "generic": "",
+    "wide": "",  # the lanes and byte codes of avx512 in portable code, to test them on any CPU
     "avx2": _AVX2,
     "avx512": f"{_AVX2} avx512f avx512bw avx512dq avx512vl avx512vnni",
 }
@@ -29,7 +30,7 @@ class Target(NamedTuple):
 
     @property
     def has_fast_bytes(self) -> bool:
-        return self.has_vnni or self.sums_bytes_in_pairs
+        return self.register_bits > 128
 
     def machine(self) -> Any:
         """Return a new LLVM target machine."""
@@ -51,7 +52,8 @@ def describe(cpu: str, features: frozenset[str]) -> Target:
 
 
 def baseline(name: str) -> Target:
-    return describe("", frozenset(_BASELINES[name].split()))
+    found = describe("", frozenset(_BASELINES[name].split()))
+    return found._replace(register_bits=512) if name == "wide" else found
 
 
 def host_features() -> frozenset[str]:
