@@ -12,7 +12,7 @@ from fastml._runtime.kinds import Array
 
 # A search for k runs as one for the next of these, so that a few curves serve every k.
 K_STEPS = (10, 20, 50, 100, 200, 500, 1000)
-N_QUERIES, MOST_QUERIES = 1000, 2000
+N_QUERIES = 1000
 # A curve holds the recall less this many standard errors.
 _CAUTION = 2.0
 _HIGHEST_RECALL = 0.995

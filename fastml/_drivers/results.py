@@ -89,6 +89,8 @@ class PairList:
 
 
 def join_pairs(parts: Sequence[Pairs]) -> Pairs:
+    if len(parts) == 1:
+        return parts[0]
     none = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
     return Pairs(*map(np.concatenate, zip(none, *parts, strict=True)))
 

@@ -3,10 +3,6 @@
 from typing import Any, ClassVar
 
 from fastml._core import params
-from fastml._drivers.approximate import Approximate
-from fastml._drivers.calibration import MOST_QUERIES
-from fastml._drivers.hashing import Hashing
-from fastml._drivers.inverted_file import InvertedFile
 from fastml._drivers.results import Goal
 from fastml._kernels.collect import Nearest
 from fastml._runtime.kinds import Array
@@ -17,14 +13,13 @@ from fastml.index._segments import Segment, Structure
 
 # Fewer rows are searched exactly: that is as fast, and they are too few to measure recall on.
 _LEAST_ROWS = 4096
-_LEAST_QUERIES = 20
+_LEAST_QUERIES, _MOST_QUERIES = 20, 2000
 
 
 class ApproximateIndex(Index):
     """Each large segment is an approximate structure over an exact one, with its own curves."""
 
     metrics: ClassVar[tuple[str, ...]]
-    _structure: ClassVar[Any]
 
     def __init__(
         self, X: Any, metric: str = "euclidean", ids: Any = None, *, recall: float = 0.95
@@ -39,6 +34,11 @@ class ApproximateIndex(Index):
     @property
     def recall(self) -> float:
         return self._recall
+
+    @property
+    def _structure(self) -> Any:
+        """The class of the large segments. It is imported on first use, to keep start-up short."""
+        raise NotImplementedError
 
     def _layout_for(self, metric: Metric, is_sparse: bool) -> Any:
         if metric.name not in self.metrics:
@@ -60,7 +60,7 @@ class ApproximateIndex(Index):
         return structure
 
     def _search_segment(self, segment: Segment, probes: Any, k: int, goal: Goal | None) -> Nearest:
-        if not isinstance(segment.structure, Approximate):
+        if not isinstance(segment.structure, self._structure):
             return super()._search_segment(segment, probes, k, goal)
         goal = goal or Goal(self._recall)
         if segment.size < len(segment.ids):
@@ -80,11 +80,11 @@ class ApproximateIndex(Index):
             raise ValueError(
                 f"calibrate needs {_LEAST_QUERIES} queries or more; got {probes.shape[0]}."
             )
-        probes = probes[:: -(-probes.shape[0] // MOST_QUERIES)].copy()
+        probes = probes[:: -(-probes.shape[0] // _MOST_QUERIES)].copy()
         with self._writer():
             segments = tuple(
                 segment._replace(structure=segment.structure.calibrated(probes))
-                if isinstance(segment.structure, Approximate)
+                if isinstance(segment.structure, self._structure)
                 else segment
                 for segment in self._snapshot.segments
             )
@@ -110,7 +110,12 @@ class IVFIndex(ApproximateIndex):
     """
 
     metrics = ("euclidean", "sqeuclidean", "cosine", "inner_product")
-    _structure = InvertedFile
+
+    @property
+    def _structure(self) -> Any:
+        from fastml._drivers.inverted_file import InvertedFile
+
+        return InvertedFile
 
 
 class LSHIndex(ApproximateIndex):
@@ -120,4 +125,9 @@ class LSHIndex(ApproximateIndex):
     """
 
     metrics = ("euclidean", "sqeuclidean", "cosine", "hamming", "hamming_packed", "jaccard")
-    _structure = Hashing
+
+    @property
+    def _structure(self) -> Any:
+        from fastml._drivers.hashing import Hashing
+
+        return Hashing
