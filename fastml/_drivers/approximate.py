@@ -16,7 +16,6 @@ from fastml._kernels.collect import Nearest, Visibility
 from fastml._runtime import pool
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
-from fastml._runtime.progress import progress_bar
 
 Result = TypeVar("Result")
 
@@ -157,14 +156,7 @@ def _in_blocks(
         return [run(slice(0, n_probes))]
     threads, most = thread_count(), max(1, min(_MOST_PROBES, _MOST_CANDIDATES // depth))
     n_blocks = -(-n_probes // (most * threads)) * threads
-
-    def run_and_report(block: slice) -> Result:
-        result = run(block)
-        advance(block.stop - block.start)
-        return result
-
-    with progress_bar(label, n_probes) as advance:
-        return pool.run_all(run_and_report, pool.slices(0, n_probes, -(-n_probes // n_blocks)))
+    return pool.run_with_progress(run, pool.slices(0, n_probes, -(-n_probes // n_blocks)), label)
 
 
 def named(prefix: str, group: Any) -> dict[str, Array]:

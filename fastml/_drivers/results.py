@@ -1,5 +1,6 @@
 """Allocate, join and order what collectors hold."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -106,3 +107,8 @@ def sort_pairs(pairs: Pairs, n_probes: int) -> tuple[Array, Array, Array]:
         10 + 50 * len(rows) / max(n_probes, 1),
     )
     return starts[:-1], rows, distances
+
+
+def by_probe(starts: Array, values: Array) -> list[Array]:
+    """Split what `sort_pairs` returns into one view for each probe."""
+    return [values[start:stop] for start, stop in itertools.pairwise(starts.tolist())]

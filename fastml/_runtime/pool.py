@@ -62,16 +62,22 @@ def run_blocks(
     """Run `work` on blocks of range(count). Work that has a label can show its progress."""
     if count * cost_each < WORTH_A_THREAD:
         return [work(slice(0, count))]
-    if not label:
-        return run_all(work, blocks(count, cost_each, multiple))
+    parts = blocks(count, cost_each, multiple)
+    return run_with_progress(work, parts, label) if label else run_all(work, parts)
+
+
+def run_with_progress(
+    work: Callable[[slice], Result], parts: list[slice], label: str
+) -> list[Result]:
+    """Run `work` on blocks that cover a range from 0, and report each one that ends."""
 
     def work_and_report(block: slice) -> Result:
         result = work(block)
         advance(block.stop - block.start)
         return result
 
-    with progress_bar(label, count) as advance:
-        return run_all(work_and_report, blocks(count, cost_each, multiple))
+    with progress_bar(label, parts[-1].stop) as advance:
+        return run_all(work_and_report, parts)
 
 
 def run_rows(kernel: Callable[..., object], cost_each: float, *arrays: Any) -> None:

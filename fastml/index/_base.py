@@ -1,6 +1,5 @@
 """The interface that all indexes share."""
 
-import itertools
 import os
 import threading
 from collections.abc import Sequence
@@ -186,8 +185,7 @@ class Index(Saveable):
         distances = distances.astype(self._result_type(queries), copy=False)
         if is_vector:
             return distances, ids
-        spans = list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
-        return [distances[span] for span in spans], [ids[span] for span in spans]
+        return results.by_probe(starts, distances), results.by_probe(starts, ids)
 
     def add(self, X: Any, ids: Any = None) -> Array:
         """Add rows, and return their ids. By default those follow the largest id ever used."""

@@ -1,7 +1,6 @@
 """What all neighbour estimators share: an index over the training rows, and queries on it."""
 
 import copy
-import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 from fastml._core import params, sklearn_bridge
 from fastml._core.estimator import Estimator
 from fastml._core.matrices import check_shape
-from fastml._drivers.results import all_but_own
+from fastml._drivers.results import all_but_own, by_probe
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
 from fastml.index import FlatIndex, Index, KDTreeIndex
@@ -202,10 +201,9 @@ class NeighborsBase(Estimator):
         Each is an object array with one array for each row. They are always sorted by distance.
         """
         starts, rows, distances = self._within(X, radius)
-        spans = list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
 
         def split(values: Array) -> Array:
-            return np.fromiter(map(values.__getitem__, spans), object, len(spans))
+            return np.fromiter(by_probe(starts, values), object, len(starts) - 1)
 
         return (split(distances), split(rows)) if return_distance else split(rows)
 
