@@ -1,6 +1,7 @@
 """The decorators for kernels: compile once, then load without importing Numba."""
 
 import functools
+import logging  # noqa: F401  (see the lock)
 import os
 import threading
 from collections.abc import Callable
@@ -19,6 +20,8 @@ DEBUG = os.environ.get("FASTML_DEBUG", "") not in ("", "0")
 fallbacks: set[str] = set()
 
 # LLVM is not safe from two threads, and a child must not inherit it in the middle of a call.
+# A fork takes locks in the reverse order of their registration. Numba needs that of logging while
+# it holds this one, so logging must register first.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
