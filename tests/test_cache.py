@@ -1,6 +1,7 @@
 """The kernel cache, in new processes, on a copy of the package that the tests may edit."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -37,6 +38,50 @@ def test_a_changed_source_or_target_is_never_served_stale_code(env):
     source = package / "_kernels/checks.py"
     source.write_text(source.read_text().replace("> limit", ">= limit"))
     assert run(CHECK, **env) == "2 True"
+
+
+def test_a_change_to_an_imported_helper_or_an_arguments_class_is_seen(env):
+    folder = env["PYTHONPATH"] / "fastml/_kernels"
+    head = "from typing import NamedTuple\nfrom fastml._runtime.kernel import helper, kernel\n"
+    sources = {
+        "inner": "@helper\ndef one():\n    return 1",
+        "middle": "from fastml._kernels.inner import one",
+        "variant": "class Ten(NamedTuple):\n x: int\n @helper\n def get(self): return 10",
+        "outer": "from fastml._kernels.middle import *\n@kernel\ndef add(a): return one()+a.get()",
+    }
+    code = """
+        from fastml._kernels import outer, variant
+        print(outer.add(variant.Ten(0)))
+    """
+    for changed, total in [("", "11"), ("inner", "12"), ("variant", "21")]:
+        for name, source in sources.items():
+            source = source.replace("return 1", "return +2") if name == changed else source
+            (folder / f"{name}.py").write_text(head + source)
+        assert run(code, **env) == total
+
+
+def test_kernel_modules_import_each_other_only_in_the_form_that_the_cache_follows():
+    for path in Path(fastml.__file__).parent.glob("_kernels/*.py"):
+        for line in re.findall(r"^\s*(?:from|import) (?:\.|fastml).*", path.read_text(), re.M):
+            assert re.match(r"from fastml\.(_kernels\.\w+|_runtime[.\w]*) import", line), path
+
+
+def test_a_fork_while_compiling_does_not_hold_a_lock_that_numba_needs():
+    code = """
+        import os, threading, time
+        from fastml._runtime import kernel
+        import logging
+        holding = threading.Event()
+        def compile():
+            with kernel._lock:
+                holding.set()
+                time.sleep(0.2)
+                logging.getLogger("numba")
+        threading.Thread(target=compile).start()
+        holding.wait()
+        print(os.fork() or os._exit(0))
+    """
+    assert int(run(code)) > 0
 
 
 def test_a_damaged_entry_is_replaced(env):

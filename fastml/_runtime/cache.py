@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -16,17 +17,39 @@ import llvmlite
 import numpy as np
 
 from fastml._runtime import target
-from fastml._runtime.kinds import TupleKind
+from fastml._runtime.kinds import TupleKind, identities
 
 _PACKAGE = Path(__file__).parents[1]
+_KERNEL_MODULE = re.compile(r"fastml\._kernels\.(\w+)")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
 def key(function: Callable, kind: TupleKind) -> str:
     """Return the name of a specialisation: its file in the cache, and its symbol."""
-    source = Path(function.__code__.co_filename).read_bytes()
-    parts = (_generation(), source, function.__qualname__, kind)
+    classes = [each for each in identities(kind) if isinstance(each, type)]
+    modules = [base.__module__ for cls in classes for base in cls.__mro__]
+    files = {Path(function.__code__.co_filename), *_kernel_files(" ".join(modules))}
+    parts = (_generation(), sorted(_with_imports(files)), function.__qualname__, kind)
     return f"{function.__name__}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}"
+
+
+def _with_imports(files: set[Path]) -> list[str]:
+    """Return the hashes of these files and of the kernel modules that they reach."""
+    while more := {other for path in files for other in _source(path)[1]} - files:
+        files = files | more
+    return [_source(path)[0] for path in files]
+
+
+@functools.cache
+def _source(path: Path) -> tuple[str, list[Path]]:
+    text = path.read_text("utf-8")
+    return hashlib.sha256(text.encode()).hexdigest(), _kernel_files(text)
+
+
+def _kernel_files(text: str) -> list[Path]:
+    """Return the kernel modules that a text names. A test holds them to this form of import."""
+    paths = [_PACKAGE / f"_kernels/{name}.py" for name in _KERNEL_MODULE.findall(text)]
+    return [path for path in paths if path.exists()]
 
 
 @functools.cache
@@ -35,7 +58,7 @@ def _generation() -> str:
     numba = importlib.util.find_spec("numba")
     if numba is None or numba.origin is None:
         raise ModuleNotFoundError("fastml needs the package numba", name="numba")
-    files = [*_PACKAGE.glob("_kernels/*.py"), *_PACKAGE.glob("_runtime/*.py")]
+    files = [_PACKAGE / "__init__.py", *_PACKAGE.glob("_runtime/*.py")]  # the first has the version
     cpu = target.current()
     versions = (sys.implementation.cache_tag, sys.platform, llvmlite.__version__, np.__version__)
     facts = (versions, object.__basicsize__, cpu.cpu, sorted(cpu.features), cpu.register_bits)
