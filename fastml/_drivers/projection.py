@@ -3,7 +3,6 @@
 from __future__ import annotations  # or np.random would be imported at once
 
 import functools
-from contextlib import AbstractContextManager
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastml._kernels import codes, tile
 from fastml._kernels.bounds import Bound
 from fastml._kernels.codes import Coded, Coder, Screen
 from fastml._kernels.terms import PRODUCT
+from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
@@ -100,7 +100,7 @@ def _frame_of(flat: Flat) -> Screen:
 def at_random(flat: Flat, count: int, rng: np.random.Generator) -> Projection:
     """Project on random directions, orthogonal for as long as the columns allow."""
     screen, width = _frame_of(flat), flat.X.shape[1]
-    with _lapack_threads():
+    with blas.one_thread():
         frames = np.linalg.qr(rng.normal(size=(-(-count // width), width, min(width, count))))[0]
     axes = frames.transpose(0, 2, 1).reshape(-1, width)[:count].astype(np.float32, "C")
     return Projection(flat.measure, screen.centre, screen.scale, axes)
@@ -119,18 +119,11 @@ def on_main_axes(
     return Projection(flat.measure, screen.centre, screen.scale, axes)
 
 
-def _lapack_threads() -> AbstractContextManager:
-    """One thread, so that the thread count changes no bit of the axes."""
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")
-
-
 def _main_axes(sample: Array, differences: Array, rng: np.random.Generator) -> Array:
     """The axes are mixed by a rotation, so that bytes code them evenly."""
     columns = np.ascontiguousarray(_without_outliers(sample).T)
     scatter = _products(columns, screening.pack_panels(columns))[:, : len(columns)]
-    with _lapack_threads():
+    with blas.one_thread():
         axes = np.linalg.eigh(scatter.astype(np.float64))[1].T[::-1]
         energy = np.cumsum(np.square(_without_outliers(differences) @ axes.T).sum(axis=0))
         needed = int(np.searchsorted(energy, _KEPT_SHARE * energy[-1])) + 1

@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
-from fastml._runtime import target
+from fastml._runtime import series, target
 from fastml._runtime.kernel import DEBUG
 from fastml._runtime.vector import DOUBLES, lanes_of
 
@@ -285,6 +285,9 @@ OPERATIONS: dict[str, Callable[..., Definition]] = {
     "count_if": _lanewise(_count_if, masks=1),
     "sqrt": _lanewise(partial(_intrinsic, "sqrt")),
     "power": _lanewise(partial(_intrinsic, "pow")),
+    "exp": _lanewise(series.exp),
+    "log": _lanewise(series.log),
+    "log1p": _lanewise(series.log1p),
     "popcount": _lanewise(partial(_intrinsic, "ctpop")),
     "reduce_sum": _reducing(partial(_arithmetic, "add")),
     "reduce_min": _reducing(partial(_extreme, "<")),
@@ -306,8 +309,12 @@ _OPERATORS: dict[Callable, Callable[..., Definition]] = {
     operator.truediv: _lanewise(ir.IRBuilder.fdiv),
     operator.xor: _lanewise(ir.IRBuilder.xor),
     operator.or_: _lanewise(ir.IRBuilder.or_),
+    operator.and_: _lanewise(ir.IRBuilder.and_),
+    operator.neg: _lanewise(partial(_arithmetic, "neg")),
     operator.invert: _lanewise(ir.IRBuilder.not_),
     operator.gt: _lanewise(partial(_compare, ">"), tests=True),
+    operator.ge: _lanewise(partial(_compare, ">="), tests=True),
+    operator.lt: _lanewise(partial(_compare, "<"), tests=True),
     operator.le: _lanewise(partial(_compare, "<="), tests=True),
     operator.eq: _lanewise(partial(_compare, "=="), tests=True),
     operator.ne: _lanewise(partial(_compare, "!="), tests=True),

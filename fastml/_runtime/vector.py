@@ -1,6 +1,6 @@
 """Portable vector operations for kernels. lowering.py holds their machine code.
 
-A vector fills two registers of the target. Arithmetic, comparison, `abs`, `^`, `|` and `~` work
+A vector fills two registers of the target. Arithmetic, comparison, `abs` and `^ | & ~` work
 lane by lane, and a number beside a vector is copied to each lane in the vector's type. The
 lane-wise functions here take plain numbers too. Offsets count elements from the start of a
 C-contiguous array, whatever its rank, and are checked only in debug mode.
