@@ -21,19 +21,17 @@ REGISTER_BITS = "from fastml._runtime import target; print(target.current().regi
 
 @nox.session
 def tests(session):
-    """Run all tests, then the kernels' tests on other targets and with bounds checks."""
+    """Run all tests, then the kernels' tests on other targets, one of them with bounds checks."""
     session.install("-e", ".[test]")
-    pytest = ("pytest", "-q", "-n", "auto", *session.posargs)
-    session.run(*pytest)
+    session.run("pytest", "-q", "-n", "auto", *session.posargs)
     if session.posargs:
         return
     # With this CPU's own, these cover all three widths of vector.
     is_wide = session.run("python", "-c", REGISTER_BITS, silent=True).strip() == "512"
-    targets = ["generic", "avx2" if is_wide else "wide"]
-    others = [*({"FASTML_TARGET": name} for name in targets), {"FASTML_DEBUG": "1"}]
-    for env in others:
+    checked = {"FASTML_TARGET": "avx2" if is_wide else "wide", "FASTML_DEBUG": "1"}
+    for env in [{"FASTML_TARGET": "generic"}, checked]:
         session.log(env)
-        session.run(*pytest, "-m", "kernels", env=env)
+        session.run("pytest", "-q", "-n", "auto", "-m", "kernels", env=env)
 
 
 @nox.session

@@ -14,12 +14,21 @@ from pathlib import Path
 from . import startup
 from .workloads import WORKLOADS
 
-_SECONDS_EACH = 2.5
+_SECONDS_EACH = 1.5
+_WARM = "FASTML_RACE_IS_WARM"
+
+
+def _compiles(call):
+    call()
+    return "numba" in sys.modules and not os.environ.get(_WARM)
 
 
 def measure(name, library):
     """Return the best time, the whole process's peak memory in MB (on Linux), and the loss."""
     call, loss = WORKLOADS[name].prepare(library)
+    if library == "fastml" and _compiles(call):
+        # Start again, without the compiler's memory.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {_WARM: "1"})
     if sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of making the data
     times = []
@@ -75,19 +84,20 @@ def race(names):
     row(*["---"] * 7)
     for name in names:
         workload = WORKLOADS[name]
-        ours = _run(name, "fastml") and _run(name, "fastml")  # the first run fills the cache
+        ours = _run(name, "fastml")
         peers = {peer: run for peer in workload.peers if ours and (run := _run(name, peer))}
-        if "scikit-learn" not in peers:
+        if not peers:
             continue
         best = min(peers, key=lambda peer: peers[peer]["seconds"])
-        rivals = peers[best], peers["scikit-learn"]
+        usual = peers.get("scikit-learn")
         row(
             name,
             _time(ours["seconds"]),
             f"{best} {_time(peers[best]['seconds'])}",
-            *map(_ratio, [r["seconds"] / ours["seconds"] for r in rivals], workload.targets),
+            _ratio(peers[best]["seconds"] / ours["seconds"], workload.targets[0]),
+            _ratio(usual["seconds"] / ours["seconds"], workload.targets[1]) if usual else "",
             f"{ours['loss']:.5g} / {peers[best]['loss']:.5g}",
-            f"{ours['memory']:.0f} / {peers['scikit-learn']['memory']:.0f}",
+            f"{ours['memory']:.0f}" + (f" / {usual['memory']:.0f}" if usual else ""),
         )
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import traits
 from support import ESTIMATORS, INDEXES, make
 
 import fastml
@@ -19,8 +20,8 @@ def sample(cls):
         return cls(np.vstack([X, np.arange(4100)[:, None] ** 2 % [251, 241, 239]]))
     if cls in INDEXES:
         return cls(X, ids=np.arange(40) * 3)
-    params = {"init": X[:8]} if "init" in cls().get_params() else {}
-    return make(cls, **params).fit(X, X.argmax(1))
+    params = {"init": X[:8]} if cls.__name__ == "KMeans" else {}
+    return make(cls, **params).fit(X, traits.of(cls).target(X.argmax(1)))
 
 
 if __name__ == "__main__":

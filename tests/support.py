@@ -1,11 +1,14 @@
 """Finding every public class, and running code in a new process."""
 
 import importlib
+import inspect
 import os
 import pkgutil
 import subprocess
 import sys
 import textwrap
+
+import traits
 
 import fastml
 from fastml._core.estimator import Estimator
@@ -16,6 +19,7 @@ PUBLIC_MODULES = [
     for found in pkgutil.iter_modules(fastml.__path__)
     if found.name[0] != "_"
 ]
+_METHODS = "predict predict_proba decision_function score_samples transform kneighbors search"
 
 
 def _subclasses(base):
@@ -28,17 +32,18 @@ ESTIMATORS, INDEXES = _subclasses(Estimator), _subclasses(Index)
 
 
 def make(cls, **params):
-    seed = {"random_state": 0} if "random_state" in cls().get_params() else {}
-    return cls(**seed | params)
+    seed = {"random_state": 0} if "random_state" in inspect.signature(cls).parameters else {}
+    return cls(**seed | traits.of(cls).params | params)
 
 
 def answers(model, X):
     """Return the result of each method that takes X alone, as dense arrays."""
     results = []
-    for method in ("predict", "predict_proba", "transform", "kneighbors", "search"):
+    for method in _METHODS.split():
         if hasattr(model, method):
             result = getattr(model, method)(X)
             results += result if isinstance(result, tuple) else [result]
+    results = results or [model.labels_]  # it clusters only the rows that it was fitted on
     return [result.toarray() if hasattr(result, "toarray") else result for result in results]
 
 

@@ -1,7 +1,11 @@
 """What every estimator promises."""
 
+import importlib
+import inspect
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +14,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import sklearn
+import traits
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier, is_clusterer
 from sklearn.exceptions import NotFittedError
@@ -17,6 +22,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks as checks
+from sklearn.utils import get_tags
 from sklearn.utils._test_common.instance_generator import PER_ESTIMATOR_XFAIL_CHECKS
 from support import ESTIMATORS, answers, make
 
@@ -35,21 +41,34 @@ def data(rng):
     return X, (X[:, 0] // 40).astype(int)
 
 
-def assert_same(got, wanted, rtol=1e-9):
+def fit(cls, X, y):
+    return make(cls).fit(X, traits.of(cls).target(y))
+
+
+def takes(cls):
+    return get_tags(make(cls)).input_tags
+
+
+def assert_same(got, wanted, tolerance):
     for part, wanted_part in zip(got, wanted, strict=True):
-        assert_allclose(part, wanted_part, rtol)
+        assert_allclose(part, wanted_part, 0, tolerance * abs(wanted_part * 1.0).max())
+
+
+def namesake(cls):
+    module = importlib.import_module("sklearn." + cls.__module__.split(".")[1])
+    return getattr(module, cls.__name__, None)
 
 
 @every_estimator
 def test_scikit_learn_checks(cls):
-    theirs = {known.__name__: marks for known, marks in PER_ESTIMATOR_XFAIL_CHECKS.items()}
-    checks.check_estimator(cls(), expected_failed_checks=theirs.get(cls.__name__), on_skip=None)
+    excused = PER_ESTIMATOR_XFAIL_CHECKS.get(namesake(cls))
+    checks.check_estimator(make(cls), expected_failed_checks=excused, on_skip=None)
 
 
 @every_estimator
 def test_checks_that_scikit_learn_skips_for_outsiders(cls):
     named = [checks.check_dataframe_column_names_consistency]
-    if is_clusterer(cls()):
+    if is_clusterer(make(cls)):
         named += [checks.check_clustering, checks.check_clusterer_compute_labels_predict]
     if hasattr(cls, "transform"):
         named += [
@@ -63,15 +82,15 @@ def test_checks_that_scikit_learn_skips_for_outsiders(cls):
             checks.check_global_set_output_transform_polars,
         ]
     for check in named:
-        check(cls.__name__, cls())
+        check(cls.__name__, make(cls))
 
 
 @every_estimator
 def test_namesakes_have_the_same_parameters_and_defaults(cls):
-    module = getattr(sklearn, cls.__module__.split(".")[1])
-    theirs = getattr(module, cls.__name__, cls)().get_params()
-    assert theirs.items() <= cls().get_params().items()
-    assert cls._rules.keys() == cls().get_params().keys()
+    ours, theirs = (inspect.signature(each).parameters for each in (cls, namesake(cls) or cls))
+    assert theirs.keys() <= ours.keys() == cls._rules.keys()
+    differing = {name for name in theirs if repr(theirs[name].default) != repr(ours[name].default)}
+    assert differing == set(traits.of(cls).own_defaults)
 
 
 def read_only(X):
@@ -117,25 +136,41 @@ FORMS = {
 
 
 @every_estimator
-@pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_the_data_gives_the_same_answer(cls, form, data):
+def test_every_form_of_the_data_gives_the_same_answer(cls, data):
     X, y = data
-    given = FORMS[form](X.copy())
-    before = pickle.dumps(given)
-    assert_same(answers(make(cls).fit(given, y), given), answers(make(cls).fit(X, y), X), 1e-5)
-    assert pickle.dumps(given) == before
+    wanted = answers(fit(cls, X, y), X)
+    for form, convert in FORMS.items():
+        given = convert(X.copy())
+        if form in traits.of(cls).other_meanings or (sp.issparse(given) and not takes(cls).sparse):
+            continue
+        print(form)  # shown if it fails
+        before = pickle.dumps(given)
+        assert_same(answers(fit(cls, given, y), given), wanted, traits.of(cls).tolerance)
+        assert pickle.dumps(given) == before
 
 
-@every_estimator
-@pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
+MOVES = {"origin": lambda X: X + np.array([2.0**30, 0, 0, 0]), "unit": lambda X: X * 2.0**-30}
+
+
 @pytest.mark.parametrize(
-    "move", [lambda X: X + np.array([2.0**30, 0, 0, 0]), lambda X: X * 2.0**-30]
+    ("cls", "move"),
+    [
+        (cls, move)
+        for cls in ESTIMATORS
+        for move in traits.of(cls).indifferent_to
+        if {"predict", "kneighbors_graph", "fit_predict"} & set(dir(cls))
+    ],
 )
-def test_units_and_origin_change_no_neighbour_or_label(cls, move, wrap, data):
-    X, y = data
-    method = "predict" if hasattr(cls, "predict") else "kneighbors_graph"
-    got = getattr(make(cls).fit(wrap(move(X)), y), method)(wrap(move(X)))
-    assert abs(got - getattr(make(cls).fit(X, y), method)(X)).max() < 1e-12
+def test_units_and_origin_change_no_prediction(cls, move, data):
+    def predictions(X):
+        model = fit(cls, X, data[1])
+        if hasattr(model, "predict"):
+            return [model.predict(X)]
+        return [model.labels_ if is_clusterer(model) else model.kneighbors_graph(X).toarray()]
+
+    for wrap in [np.asarray, sp.csr_array][: 1 + takes(cls).sparse]:
+        moved = wrap(MOVES[move](data[0]))
+        assert_same(predictions(moved), predictions(data[0]), traits.of(cls).tolerance)
 
 
 def with_cell(X, value):
@@ -156,74 +191,97 @@ def bad_coordinate(X):
     return X
 
 
+def with_column(X, value):
+    return pd.DataFrame(X, columns=NAMES).assign(d=value)
+
+
+AT_CELL, IN_COLUMN = "NaN.* row 5, column 2", "NaN.*column 'c'"
 BAD_INPUT = [
-    (lambda X: with_cell(X, np.nan), "NaN.* row 5, column 2"),
-    (lambda X: with_cell(X, None), "NaN.* row 5, column 2"),
-    (lambda X: with_cell(X, pd.NA), "NaN.* row 5, column 2"),
-    (lambda X: np.ma.masked_invalid(with_cell(X, np.inf).astype(float)), "NaN.* row 5, column 2"),
-    (lambda X: pd.DataFrame(with_cell(X, None), columns=NAMES).convert_dtypes(), "NaN.*column 'c'"),
-    (lambda X: pl.DataFrame(with_cell(X, None).tolist(), NAMES, orient="row"), "NaN.*column 'c'"),
-    (lambda X: sp.csr_array(with_cell(X, -np.inf).astype(float)), "infinity in row 5, column 2"),
-    (lambda X: with_cell(X, 1e200), "past the limit"),
-    (lambda X: pd.DataFrame(X, columns=NAMES).assign(d="x"), "Column 'd'"),
-    (lambda X: pd.DataFrame(X, columns=NAMES).assign(d=pd.Timestamp(0)), "Column 'd'"),
-    (lambda X: pl.LazyFrame(X), "Collect"),
-    (lambda X: [[1, 2], [3]], "rectangular"),
-    (lambda X: X[:, 0], "Reshape"),
-    (bad_index, "malformed"),
-    (bad_coordinate, "malformed"),
+    ("missing", lambda X: with_cell(X, np.nan), AT_CELL),
+    ("missing", lambda X: with_cell(X, None), AT_CELL),
+    ("missing", lambda X: with_cell(X, pd.NA), AT_CELL),
+    ("missing", lambda X: np.ma.masked_invalid(with_cell(X, np.inf).astype(float)), AT_CELL),
+    (
+        "missing",
+        lambda X: pd.DataFrame(with_cell(X, None), None, NAMES).convert_dtypes(),
+        IN_COLUMN,
+    ),
+    (
+        "missing",
+        lambda X: pl.DataFrame(with_cell(X, None).tolist(), NAMES, orient="row"),
+        IN_COLUMN,
+    ),
+    ("infinite", lambda X: with_cell(X, -np.inf).astype(float), "infinity in row 5, column 2"),
+    ("infinite", lambda X: sp.csr_array(with_cell(X, -np.inf).astype(float)), "infinity in row 5"),
+    ("huge", lambda X: with_cell(X, 1e200), "past the limit"),
+    ("text", lambda X: with_column(X, "x"), "Column 'd'"),
+    ("dates", lambda X: with_column(X, pd.Timestamp(0)), "Column 'd'"),
+    ("lazy", pl.LazyFrame, "Collect"),
+    ("ragged", lambda X: [[1, 2], [3]], "rectangular"),
+    ("flat", lambda X: X[:, 0], "Reshape"),
+    ("malformed", bad_index, "malformed"),
+    ("malformed", bad_coordinate, "malformed"),
 ]
 
 
 @every_estimator
-@pytest.mark.parametrize(("spoil", "message"), BAD_INPUT)
-def test_bad_input_is_named_and_leaves_the_model_as_it_was(cls, spoil, message, data):
-    X, y = data
-    model = make(cls).fit(X, y)
+def test_bad_input_is_named_and_leaves_the_model_as_it_was(cls, data):
+    X, y = data[0], traits.of(cls).target(data[1])
+    model, tags = fit(cls, *data), takes(cls)
     before = pickle.dumps(model)
-    for method in {"fit", "partial_fit"} & set(dir(model)):
-        with pytest.raises((ValueError, TypeError), match=message):
-            getattr(model, method)(spoil(X), y)
-    with pytest.raises((ValueError, TypeError), match=message):
-        answers(model, spoil(X))
+    accepted = [*traits.of(cls).accepts, *["missing"] * tags.allow_nan, *["text"] * tags.string]
+    calls = [
+        partial(getattr(model, name), y=y) for name in {"fit", "partial_fit"} & set(dir(model))
+    ]
+    if {"predict", "transform", "kneighbors"} & set(dir(model)):
+        calls.append(partial(answers, model))
+    for (kind, spoil, message), call in itertools.product(BAD_INPUT, calls):
+        if kind not in accepted:
+            spoilt = spoil(X)
+            is_refused = sp.issparse(spoilt) and not tags.sparse
+            with pytest.raises(
+                (ValueError, TypeError), match="[Ss]parse" if is_refused else message
+            ):
+                call(spoilt)
     assert pickle.dumps(model) == before
 
 
 @every_estimator
 def test_each_parameter_is_checked_by_name(cls, data):
-    for name in cls().get_params():
+    for name in cls._rules:
         with pytest.raises(ValueError, match=f"'{name}' parameter"):
-            cls(**{name: "nonsense"}).fit(*data)
+            make(cls, **{name: "nonsense"}).fit(data[0], traits.of(cls).target(data[1]))
 
 
 @every_estimator
 def test_refitting_forgets_old_column_names(cls, data):
-    model = make(cls).fit(pd.DataFrame(data[0], columns=NAMES), data[1]).fit(*data)
+    model = fit(cls, pd.DataFrame(data[0], columns=NAMES), data[1])
+    model.fit(data[0], traits.of(cls).target(data[1]))
     assert not hasattr(model, "feature_names_in_")
 
 
-@every_estimator
+@pytest.mark.parametrize("cls", [c for c in ESTIMATORS if {"predict", "transform"} & set(dir(c))])
 def test_unfitted_error_is_ours_and_scikit_learns(cls, data):
     with pytest.raises(NotFittedError) as caught:
-        answers(cls(), data[0])
+        answers(make(cls), data[0])
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), fastml.exceptions.NotFittedError)
 
 
 @every_estimator
-@pytest.mark.kernels
 def test_same_bits_from_one_thread_two_threads_and_four_callers(cls, rng):
     X = rng.normal(size=(6000, 25)).astype(np.float32)
+    X = abs(X) if takes(cls).positive_only else X
     y = X[:, :3].argmax(1)
     with fastml.config_context(n_threads=1):
-        wanted = answers(make(cls).fit(X, y), X[:500])
+        wanted = answers(fit(cls, X, y), X[:500])
     with fastml.config_context(n_threads=2):
-        model = make(cls).fit(X, y)
+        model = fit(cls, X, y)
     with ThreadPoolExecutor(4) as pool:
         for got in pool.map(answers, [model] * 4, [X[:500]] * 4):
             assert_same(got, wanted, 0)
 
 
-@pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if is_classifier(cls())])
+@pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if is_classifier(make(cls))])
 @pytest.mark.parametrize(
     "classes",
     [

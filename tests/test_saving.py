@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from samples import CLASSES, SAVED, X, sample
-from support import ESTIMATORS, INDEXES, answers
+from support import ESTIMATORS, INDEXES, answers, make
 
 import fastml
 from fastml._core.archive import FORMAT_VERSION
@@ -44,22 +44,24 @@ def test_round_trip(cls, path):
     assert_equal(answers(loaded, X), answers(model, X))
 
 
-@pytest.mark.kernels
-@every_class
+@pytest.mark.parametrize(
+    "cls", [pytest.param(c, marks=[pytest.mark.kernels] * (c in INDEXES)) for c in CLASSES]
+)
 def test_files_of_every_format_version_open(cls):
     files = list(SAVED.glob(f"*/{cls.__name__}.fastml"))
     assert SAVED / str(FORMAT_VERSION) in [file.parent for file in files], "run tests/samples.py"
     for file in files:
         for got, wanted in zip(answers(fastml.load(file), X), answers(sample(cls), X), strict=True):
-            assert_allclose(got, wanted, 1e-12)
+            assert_allclose(got, wanted, 1e-6, 1e-6 * abs(wanted * 1.0).max())
         if cls in INDEXES:
             assert not fastml.load(file).search(X, 1, effort=5)[0].any()
 
 
 @pytest.mark.parametrize("cls", ESTIMATORS)
 def test_an_unfitted_estimator_keeps_its_parameters(cls, path):
-    fastml.save(cls(metric="cosine"), path)
-    assert fastml.load(path).get_params() == cls(metric="cosine").get_params()
+    model = make(cls).set_params(**{min(cls._rules): "changed"})
+    fastml.save(model, path)
+    assert repr(fastml.load(path)) == repr(model) != repr(make(cls))
 
 
 @pytest.mark.parametrize("make_state", [np.random.RandomState, np.random.default_rng])

@@ -1,27 +1,16 @@
-"""The table of workloads. Each has a loss, so that no speed is bought with a worse answer."""
+"""Exact search, the neighbour estimators and k-means."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from . import contestants, data
+from .. import contestants, data
+from . import SKLEARN, WITH_INTELEX, workload
 
-SKLEARN = ("scikit-learn",)
-WITH_INTELEX = (*SKLEARN, "intelex")
 WITH_FAISS = (*WITH_INTELEX, "faiss")
 WITH_SUPERKMEANS = (*WITH_FAISS, "superkmeans")
 TREES = (*WITH_INTELEX, "scipy", "pykdtree", "pynanoflann")
 SPARSE = (*SKLEARN, "sparse_dot_topn")
-
-
-class Workload(NamedTuple):
-    # Given a library's name, returns the call to time and a function that gives its result's loss.
-    prepare: Callable
-    peers: tuple[str, ...]
-    # The least ratios to reach: over the best peer, and over scikit-learn.
-    targets: tuple[float, float] = (1, 1)
 
 
 def _distances(X, q, metric):
@@ -98,10 +87,6 @@ def neighbours(make, name, method, n_queries, library, frame=None):
     return call, lambda graph: graph.data.mean()
 
 
-def _workload(job, *args, peers=WITH_INTELEX, targets=(1, 1), **options):
-    return Workload(partial(job, *args, **options), peers, targets)
-
-
 def _noise(n, d, dtype="f4"):
     return partial(data.noise, n, d, dtype)
 
@@ -118,60 +103,60 @@ _MANY_CENTRES = {"peers": WITH_SUPERKMEANS, "targets": (2, 3)}
 _CLASSIFIER, _REGRESSOR = "KNeighborsClassifier", "KNeighborsRegressor"
 
 WORKLOADS = {
-    "10-NN, 200k x 128, 5k queries": _workload(search, _noise(205_000, 128), 5000, **_EXACT),
-    "10-NN, Fashion-MNIST, 2k queries": _workload(search, data.fashion, 2000, **_EXACT),
-    "10-NN, cosine, 100k x 384": _workload(
+    "10-NN, 200k x 128, 5k queries": workload(search, _noise(205_000, 128), 5000, **_EXACT),
+    "10-NN, Fashion-MNIST, 2k queries": workload(search, data.fashion, 2000, **_EXACT),
+    "10-NN, cosine, 100k x 384": workload(
         search, _blobs(102_000, 384, 500), 2000, metric="cosine", **_EXACT
     ),
-    "10-NN, float64, 100k x 50": _workload(search, _noise(105_000, 50, "f8"), 5000, **_EXACT),
-    "10-NN, 300k x 20": _workload(search, _noise(305_000, 20), 5000, **_EXACT),
-    "100-NN, 200k x 128": _workload(search, _noise(202_000, 128), 2000, k=100, peers=WITH_FAISS),
-    "10-NN, manhattan, 50k x 64": _workload(
+    "10-NN, float64, 100k x 50": workload(search, _noise(105_000, 50, "f8"), 5000, **_EXACT),
+    "10-NN, 300k x 20": workload(search, _noise(305_000, 20), 5000, **_EXACT),
+    "100-NN, 200k x 128": workload(search, _noise(202_000, 128), 2000, k=100, peers=WITH_FAISS),
+    "10-NN, manhattan, 50k x 64": workload(
         search, _noise(51_000, 64), 1000, metric="manhattan", peers=WITH_FAISS
     ),
-    "10-NN, 200k x 128, 1 query": _workload(search, _noise(200_001, 128), 1, peers=WITH_FAISS),
-    "10-NN, 200k x 128, 20 queries": _workload(search, _noise(200_020, 128), 20, peers=WITH_FAISS),
-    "KD-tree build, 2M x 3": _workload(
+    "10-NN, 200k x 128, 1 query": workload(search, _noise(200_001, 128), 1, peers=WITH_FAISS),
+    "10-NN, 200k x 128, 20 queries": workload(search, _noise(200_020, 128), 20, peers=WITH_FAISS),
+    "KD-tree build, 2M x 3": workload(
         search, _POINTS, 500_000, build=True, targets=(2, 8), **_TREE
     ),
-    "KD-tree 10-NN, 500k queries": _workload(search, _POINTS, 500_000, targets=(2, 8), **_TREE),
-    "KD-tree 10-NN, float64, 300k x 6": _workload(
+    "KD-tree 10-NN, 500k queries": workload(search, _POINTS, 500_000, targets=(2, 8), **_TREE),
+    "KD-tree 10-NN, float64, 300k x 6": workload(
         search, _blobs(330_000, 6, 20, "f8"), 30_000, **_TREE
     ),
-    "sparse 10-NN, 200k documents": _workload(search, _DOCUMENTS, 1000, **_TEXT),
-    "sparse 10-NN, WordNet glosses": _workload(search, data.glosses, 1000, **_TEXT),
-    "k-means, 1M x 16 blobs, k=64": _workload(lloyd, _blobs(10**6, 16, 64), 64, **_EXACT),
-    "k-means, 1M x 16 noise, k=64": _workload(lloyd, _noise(10**6, 16), 64, **_EXACT),
-    "k-means, 200k x 128 blobs, k=1024": _workload(
+    "sparse 10-NN, 200k documents": workload(search, _DOCUMENTS, 1000, **_TEXT),
+    "sparse 10-NN, WordNet glosses": workload(search, data.glosses, 1000, **_TEXT),
+    "k-means, 1M x 16 blobs, k=64": workload(lloyd, _blobs(10**6, 16, 64), 64, **_EXACT),
+    "k-means, 1M x 16 noise, k=64": workload(lloyd, _noise(10**6, 16), 64, **_EXACT),
+    "k-means, 200k x 128 blobs, k=1024": workload(
         lloyd, _blobs(200_000, 128, 256), 1024, **_MANY_CENTRES
     ),
-    "k-means, 200k x 128 noise, k=1024": _workload(
+    "k-means, 200k x 128 noise, k=1024": workload(
         lloyd, _noise(200_000, 128), 1024, **_MANY_CENTRES
     ),
-    "k-means, Fashion-MNIST, k=100": _workload(lloyd, data.fashion, 100, **_MANY_CENTRES),
-    "k-means, float64, 2M x 3, k=8": _workload(lloyd, _noise(2 * 10**6, 3, "f8"), 8),
-    "k-means, 50k documents, k=20": _workload(lloyd, partial(data.documents, 50_000, 30_000), 20),
-    "k-means defaults, 200k x 32, k=100": _workload(kmeans, _blobs(200_000, 32, 300), 100, "fit"),
-    "k-means fit, 100 rows": _workload(kmeans, _blobs(100, 4, 8, "f8"), 8, "fit"),
-    "k-means predict, 1M x 16, k=64": _workload(kmeans, _blobs(10**6, 16, 64), 64, "predict"),
-    "k-means predict, 1 row": _workload(kmeans, _blobs(2000, 16, 64), 64, "predict", n_rows=1),
-    "k-means transform, 200k x 64, k=100": _workload(
+    "k-means, Fashion-MNIST, k=100": workload(lloyd, data.fashion, 100, **_MANY_CENTRES),
+    "k-means, float64, 2M x 3, k=8": workload(lloyd, _noise(2 * 10**6, 3, "f8"), 8),
+    "k-means, 50k documents, k=20": workload(lloyd, partial(data.documents, 50_000, 30_000), 20),
+    "k-means defaults, 200k x 32, k=100": workload(kmeans, _blobs(200_000, 32, 300), 100, "fit"),
+    "k-means fit, 100 rows": workload(kmeans, _blobs(100, 4, 8, "f8"), 8, "fit"),
+    "k-means predict, 1M x 16, k=64": workload(kmeans, _blobs(10**6, 16, 64), 64, "predict"),
+    "k-means predict, 1 row": workload(kmeans, _blobs(2000, 16, 64), 64, "predict", n_rows=1),
+    "k-means transform, 200k x 64, k=100": workload(
         kmeans, _blobs(200_000, 64, 64), 100, "transform"
     ),
-    "kNN predict, 1 row of 10k x 20": _workload(
+    "kNN predict, 1 row of 10k x 20": workload(
         neighbours, _noise(10_050, 20, "f8"), _CLASSIFIER, "predict", 1, targets=(1, 10)
     ),
-    "kNN fit, 100 rows": _workload(neighbours, _noise(150, 4, "f8"), _CLASSIFIER, "fit", 50),
-    "kNN predict, 100 rows": _workload(
+    "kNN fit, 100 rows": workload(neighbours, _noise(150, 4, "f8"), _CLASSIFIER, "fit", 50),
+    "kNN predict, 100 rows": workload(
         neighbours, _noise(200, 4, "f8"), _CLASSIFIER, "predict", 100
     ),
-    "kNN predict_proba, pandas, 50k x 30": _workload(
+    "kNN predict_proba, pandas, 50k x 30": workload(
         neighbours, _noise(60_000, 30, "f8"), _CLASSIFIER, "predict_proba", 10_000, frame="pandas"
     ),
-    "kNN regression, Polars, 200k x 4": _workload(
+    "kNN regression, Polars, 200k x 4": workload(
         neighbours, _noise(300_000, 4, "f8"), _REGRESSOR, "predict", 100_000, frame="polars"
     ),
-    "kNN graph, 30k x 12": _workload(
+    "kNN graph, 30k x 12": workload(
         neighbours,
         _blobs(60_000, 12, 30),
         "KNeighborsTransformer",
@@ -179,7 +164,7 @@ WORKLOADS = {
         30_000,
         peers=SKLEARN,
     ),
-    "radius graph, 50k x 5": _workload(
+    "radius graph, 50k x 5": workload(
         neighbours, _noise(55_000, 5), "NearestNeighbors", "radius_neighbors_graph", 5000
     ),
 }

@@ -3,6 +3,24 @@
 import os
 from typing import Any
 
+# The public modules whose classes a saved file can hold.
+MODEL_MODULES = (
+    "cluster",
+    "decomposition",
+    "discriminant_analysis",
+    "ensemble",
+    "impute",
+    "index",
+    "linear_model",
+    "mixture",
+    "naive_bayes",
+    "neighbors",
+    "pipeline",
+    "preprocessing",
+    "svm",
+    "tree",
+)
+
 
 class Saveable:
     """Its state is its attributes, unless it has `__getstate__` and `__setstate__` of its own."""

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.saving import Saveable
+from fastml._core.saving import MODEL_MODULES, Saveable
 from fastml._runtime.kinds import Array
 
-_PUBLIC_MODULES = ("cluster", "index", "neighbors")
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple}
 _TIMES: dict[str, Any] = {
     "datetime": datetime.datetime,
@@ -79,7 +78,7 @@ def _encode_rare(value: Any, arrays: list[Array]) -> Any:
 
 def _public_name(cls: type) -> str:
     module = ".".join(cls.__module__.split(".")[:2])
-    is_ours = module.removeprefix("fastml.") in _PUBLIC_MODULES and module.startswith("fastml.")
+    is_ours = module.removeprefix("fastml.") in MODEL_MODULES and module.startswith("fastml.")
     if not (is_ours and getattr(sys.modules[module], cls.__name__, None) is cls):
         raise TypeError(f"{cls.__qualname__} is not one of fastml's own classes. Use pickle.")
     return f"{module}.{cls.__name__}"
@@ -141,7 +140,7 @@ def _bit_generator(state: dict[str, Any]) -> Any:
 def _rebuild(name: str, state: dict[str, Any]) -> Saveable:
     module, _, class_name = name.removeprefix("fastml.").partition(".")
     cls = None
-    if module in _PUBLIC_MODULES:
+    if module in MODEL_MODULES:
         cls = getattr(importlib.import_module(f"fastml.{module}"), class_name, None)
     if not (isinstance(cls, type) and issubclass(cls, Saveable)):
         raise ValueError(f"it holds a {name}, which this version does not have")
