@@ -62,7 +62,7 @@ def test_a_change_to_an_imported_helper_or_an_arguments_class_is_seen(env):
 
 def test_kernel_modules_import_each_other_only_in_the_form_that_the_cache_follows():
     for path in Path(fastml.__file__).parent.glob("_kernels/*.py"):
-        for line in re.findall(r"^\s*(?:from|import) (?:\.|fastml).*", path.read_text(), re.M):
+        for line in re.findall(r"^ *(?:from|import) (?:\.|fastml).*", path.read_text(), re.M):
             assert re.match(r"from fastml\.(_kernels\.\w+|_runtime[.\w]*) import", line), path
 
 
