@@ -26,11 +26,13 @@ def check_matrix(
     if_missing: str | None = FILL_GAPS,
     keep_bytes: bool = False,
     least_rows: int = 1,
+    scan: bool = True,
 ) -> Any:
     """Return a C-contiguous array, or a canonical CSR array, of finite float32 or float64.
 
     `if_missing` is the remedy to name on meeting NaN, or None to allow it. The result shares
-    memory with the input where it can.
+    memory with the input where it can. Without `scan`, dense values are not looked at: a caller
+    that finds its sums out of range calls again, to name the cell.
     """
     frame = None
     if not isinstance(data, np.ndarray):
@@ -41,7 +43,7 @@ def check_matrix(
     check_shape(X.shape, name, least_rows)
     dtype = X.dtype if keep_bytes and X.dtype in _BYTES else _float_type(X.dtype)
     X = contiguous(X, dtype)
-    if dtype in _FLOATS and (at := _first_bad(X.reshape(-1), if_missing)) is not None:
+    if scan and dtype in _FLOATS and (at := _first_bad(X.reshape(-1), if_missing)) is not None:
         row, column = divmod(at, X.shape[1])
         label = column if frame is None else frame.columns[column]
         raise _bad_value(name, X[row, column], row, label, if_missing)
