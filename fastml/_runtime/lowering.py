@@ -206,6 +206,10 @@ def _count_if(builder: ir.IRBuilder, mask: ir.Value, total: ir.Value) -> ir.Valu
     return builder.fadd(total, builder.uitofp(mask, total.type))
 
 
+def _slide(builder: ir.IRBuilder, before: ir.Value, vector: ir.Value) -> ir.Value:
+    return _pick(builder, range(vector.type.count - 1, 2 * vector.type.count - 1), before, vector)
+
+
 def _reducing(join: Callable[..., ir.Value]) -> Callable:
     def emit(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
         while vector.type.count > 1:
@@ -289,6 +293,7 @@ OPERATIONS: dict[str, Callable[..., Definition]] = {
     "log": _lanewise(series.log),
     "log1p": _lanewise(series.log1p),
     "popcount": _lanewise(partial(_intrinsic, "ctpop")),
+    "slide": _lanewise(_slide),
     "reduce_sum": _reducing(partial(_arithmetic, "add")),
     "reduce_min": _reducing(partial(_extreme, "<")),
     "reduce_max": _reducing(partial(_extreme, ">")),

@@ -120,6 +120,11 @@ def popcount(a: Vector) -> Vector:
 
 
 @operation
+def slide(before: Vector, vector: Vector) -> Vector:
+    """Move each lane up by one, with the last lane of `before` in the first."""
+
+
+@operation
 def reduce_sum(vector: Vector) -> Any:
     """Add the lanes, by halves."""
 
