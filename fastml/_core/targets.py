@@ -1,12 +1,21 @@
 """Check labels, regression targets and sample weights."""
 
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fastml._core import frames
+from fastml._core import frames, params, sklearn_bridge
 from fastml._core.matrices import as_numbers
 from fastml._runtime.kinds import Array
+from fastml.exceptions import DataConversionWarning
+
+CLASS_WEIGHT = (
+    params.NONE
+    | params.one_of("balanced")
+    | params.Rule("a dict from class to weight", lambda value: isinstance(value, Mapping))
+)
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Array:
@@ -70,6 +79,13 @@ def check_labels(y: Any, n_rows: int, owner: str, name: str = "y") -> Array:
 
 def encode_labels(labels: Array, name: str = "y") -> tuple[Array, Array]:
     """Return the sorted classes, and each label's place among them."""
+    if labels.dtype.kind in "iu" and labels.ndim == 1 and len(labels):
+        lowest = labels.min()
+        if int(labels.max()) - int(lowest) < 128:  # counting is quicker than sorting
+            places = np.subtract(labels, lowest, dtype=np.intp, casting="unsafe")
+            is_present = np.bincount(places) > 0
+            classes = np.flatnonzero(is_present).astype(labels.dtype) + lowest
+            return classes, (np.cumsum(is_present, dtype=np.int32) - 1).take(places)
     if labels.dtype != object:
         classes, codes = np.unique(labels, return_inverse=True)
         return classes, codes.astype(np.int32)
@@ -83,6 +99,47 @@ def encode_labels(labels: Array, name: str = "y") -> tuple[Array, Array]:
     places = {label: place for place, label in enumerate(distinct)}
     codes = np.fromiter(map(places.__getitem__, labels), np.int32, len(labels))
     return np.fromiter(distinct, object, len(distinct)), codes
+
+
+def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:
+    """Return the weight of each class. Those of the rows are then `weights * result[codes]`.
+
+    "balanced" gives the same total to each class that has any weight, and keeps the grand total.
+    """
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        totals = np.bincount(codes, weights, len(classes))
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros(len(classes)), where=totals > 0)
+    labels = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+    # Either alone is fine: a fold may lack a class, and a class that is left out has weight 1.
+    unknown = [key for key in class_weight if key not in labels]
+    if unknown and (unweighted := [label for label in labels if label not in class_weight]):
+        raise ValueError(
+            f"The classes, {unweighted}, are not in class_weight, whose keys {unknown} are not "
+            "classes. Use the labels of y as its keys."
+        )
+    found = as_numbers([class_weight.get(label, 1) for label in labels], "class_weight") * 1.0
+    if found.shape != classes.shape or not (np.isfinite(found) & (found >= 0)).all():
+        raise ValueError(f"class_weight must hold finite numbers, none negative: {class_weight}.")
+    if not (found[codes] * weights).any():
+        raise ValueError("class_weight leaves every row with a weight of zero.")
+    return found
+
+
+def single_output(y: Array, name: str = "y") -> Array:
+    """Return one dimension, for a model that has one output."""
+    if y.shape[1:] == (1,):
+        warnings.warn(
+            f"A column-vector {name} was passed when a 1d array was expected. "
+            "It is taken as one output.",
+            sklearn_bridge.shared_class(DataConversionWarning),
+            stacklevel=3,
+        )
+    elif y.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {y.shape} instead.")
+    return y.reshape(-1)
 
 
 def check_same_kind(known: Array, labels: Array, name: str = "y") -> None:

@@ -1,0 +1,185 @@
+"""Products of a matrix of rows with a few vectors, and of its transpose, summed in float64.
+
+Dense rows are centred as they are read, so that a column's offset costs no digits.
+"""
+
+from fastml._kernels.gram import (
+    AHEAD,
+    TILE_COLUMNS,
+    add_entries,
+    add_spill,
+    centre_row,
+    product_tile,
+)
+from fastml._kernels.sparse import Csr
+from fastml._kernels.terms import PRODUCT
+from fastml._kernels.tile import tile
+from fastml._runtime.kernel import helper, kernel
+from fastml._runtime.kinds import Array, Output
+from fastml._runtime.vector import (
+    DOUBLES,
+    fma,
+    lanes,
+    load_doubles,
+    minimum,
+    prefetch,
+    reduce_sum,
+    store,
+    unsigned,
+    zero_doubles,
+)
+
+# How many elements before its turn an element is asked for.
+_STREAM = 384
+
+
+@kernel
+def dense_dots(X: Array, centre: Array, coef: Array, intercept: Array, out: Output) -> None:
+    """Set out[i, k] to (X[i] - centre) . coef[k] + intercept[k]."""
+    width = X.shape[1]
+    whole = width - width % DOUBLES
+    for i in range(len(X)):
+        for k in range(len(coef)):
+            totals = zero_doubles()
+            for j in range(0, whole, DOUBLES):
+                prefetch(X, i * width + j + _STREAM)
+                values = load_doubles(X, i * width + j) - load_doubles(centre, j)
+                totals = fma(values, load_doubles(coef, k * width + j), totals)
+            total = intercept[k]
+            for j in range(whole, width):
+                total = fma(X[i, unsigned(j)] - centre[unsigned(j)], coef[k, unsigned(j)], total)
+            out[i, k] = total + reduce_sum(totals)
+
+
+@kernel
+def dense_tiles(
+    X: Array,
+    centre: Array,
+    panels: Array,
+    intercept: Array,
+    order: Array,
+    packed: Output,
+    totals: Output,
+    out: Output,
+) -> None:
+    """As `dense_dots`, for many vectors in panels. `order` counts the rows of `packed`."""
+    first = 0
+    while first < len(X):
+        count = minimum(len(packed), len(X) - first)
+        for i in range(count):
+            centre_row(X, first + i, centre, 1.0, packed[i], first + i + 2 * AHEAD)
+        for p in range(len(panels)):
+            tile(PRODUCT, packed, order[:count], panels[p], 0, totals, p * lanes(panels))
+        for i in range(count):
+            row, found = out[unsigned(first + i)], totals[i]
+            for k in range(len(row)):
+                row[k] = found[k] + intercept[k]
+        first += count
+
+
+@helper
+def sparse_dot(X: Csr, row: int, coef: Array) -> float:
+    at, stop = X.starts[unsigned(row)] + 0, X.starts[unsigned(row + 1)] + 0
+    even = odd = 0.0
+    while at + 1 < stop:
+        a, b = unsigned(at), unsigned(at + 1)
+        even = fma(coef[unsigned(X.columns[a])], X.values[a], even)
+        odd = fma(coef[unsigned(X.columns[b])], X.values[b], odd)
+        at += 2
+    if at < stop:
+        even = fma(coef[unsigned(X.columns[at])], X.values[at], even)
+    return even + odd
+
+
+@kernel
+def sparse_dots(X: Csr, coef: Array, intercept: Array, out: Output) -> None:
+    """Set out[i, k] to X[i] . coef[k] + intercept[k]."""
+    for i in range(len(out)):
+        for k in range(len(coef)):
+            out[i, k] = sparse_dot(X, i, coef[k]) + intercept[k]
+
+
+@kernel
+def sparse_combinations(X: Csr, by_column: Array, intercept: Array, out: Output) -> None:
+    """As `sparse_dots`, given the transpose of `coef`, with its rows padded to whole vectors."""
+    width = by_column.shape[1]
+    for i in range(len(out)):
+        for first in range(0, width, DOUBLES):
+            totals = zero_doubles()
+            for at in range(X.starts[i], X.starts[i + 1]):
+                values = load_doubles(by_column, X.columns[unsigned(at)] * width + first)
+                totals = fma(values, X.values[unsigned(at)], totals)
+            store(out, i * width + first, totals + load_doubles(intercept, first))
+
+
+@kernel
+def add_dense_rows(X: Array, centre: Array, factors: Array, sums: Output, squares: Output) -> None:
+    """Add factors[i, k] (X[i] - centre) to sums[k], and so its squares, unless those are empty."""
+    width = X.shape[1]
+    whole = width - width % DOUBLES
+    for i in range(len(X)):
+        for k in range(len(sums)):
+            factor = factors[i, k]
+            for j in range(0, whole, DOUBLES):
+                prefetch(X, i * width + j + _STREAM)
+                values, at = load_doubles(X, i * width + j) - load_doubles(centre, j), k * width + j
+                store(sums, at, fma(values, factor, load_doubles(sums, at)))
+                if len(squares):
+                    store(squares, at, fma(values * values, factor, load_doubles(squares, at)))
+            for j in range(whole, width):
+                value = X[i, unsigned(j)] - centre[unsigned(j)]
+                sums[k, unsigned(j)] += factor * value
+                if len(squares):
+                    squares[k, unsigned(j)] += factor * (value * value)
+
+
+@kernel
+def add_dense_tiles(
+    X: Array,
+    centre: Array,
+    factors: Array,
+    packed: Output,
+    padded: Output,
+    spill: Output,
+    sums: Output,
+) -> None:
+    """As `add_dense_rows`, for many factors, which are copied to `padded` batch by batch."""
+    first, step = 0, lanes(packed)
+    while first < len(X):
+        count = minimum(len(packed), len(X) - first)
+        for i in range(count):
+            centre_row(X, first + i, centre, 1.0, packed[i], first + i + AHEAD)
+            for k in range(factors.shape[1]):
+                padded[i, k] = factors[unsigned(first + i), k]
+        for panel in range((X.shape[1] + step - 1) // step):
+            for k in range(0, factors.shape[1], TILE_COLUMNS):
+                product_tile(padded, k, packed, panel * step, count, spill, X, 0, 0)
+                add_spill(spill, step, sums, k, panel * step)
+        first += count
+
+
+@kernel
+def add_sparse_rows(X: Csr, factors: Array, sums: Output, squares: Output) -> None:
+    """As `add_dense_rows`, without a centre."""
+    for i in range(len(factors)):
+        start, stop = X.starts[i] + 0, X.starts[i + 1] + 0
+        for k in range(len(sums)):
+            add_entries(X, start, stop, factors[i, k], sums[k])
+            if len(squares):
+                for at in range(start, stop):
+                    value = X.values[unsigned(at)] * 1.0
+                    squares[k, unsigned(X.columns[unsigned(at)])] += factors[i, k] * (value * value)
+
+
+@kernel
+def add_sparse_vectors(X: Csr, factors: Array, by_column: Output) -> None:
+    """As `add_sparse_rows`, into the transpose. Rows of both arrays are whole vectors."""
+    width = by_column.shape[1]
+    for i in range(len(factors)):
+        for first in range(0, width, DOUBLES):
+            values = load_doubles(factors, i * width + first)
+            for at in range(X.starts[i], X.starts[i + 1]):
+                to = X.columns[unsigned(at)] * width + first
+                store(
+                    by_column, to, fma(values, X.values[unsigned(at)], load_doubles(by_column, to))
+                )
