@@ -37,6 +37,12 @@ def real(least: float = -math.inf) -> Rule:
     return Rule(description, lambda value: _is_real(value) and value >= least)
 
 
+def finite(least: float = -math.inf) -> Rule:
+    rule = real(least)
+    description = rule.description.replace("a number", "a finite number")
+    return Rule(description, lambda value: rule.accepts(value) and math.isfinite(value))
+
+
 def one_of(*names: str) -> Rule:
     description = f"one of {', '.join(map(repr, names))}" if names[1:] else repr(names[0])
     return Rule(description, lambda value: isinstance(value, str) and value in names)
@@ -47,6 +53,7 @@ BOOLEAN = Rule("True or False", lambda value: isinstance(value, bool | np.bool_)
 CALLABLE = Rule("a callable", callable)
 ARRAY = Rule("an array", lambda value: isinstance(value, list | tuple) or hasattr(value, "shape"))
 POSITIVE = Rule("a number above 0", lambda value: _is_real(value) and value > 0)
+FINITE_POSITIVE = Rule("a finite number above 0", lambda v: _is_real(v) and 0 < v < math.inf)
 SHARE = Rule("above 0 and at most 1", lambda value: _is_real(value) and 0 < value <= 1)
 N_JOBS = Rule("an int other than 0", lambda value: _is_integer(value) and value != 0) | NONE
 VERBOSE = BOOLEAN | integer(0)
