@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml._drivers.lloyd import Clustering, Settings, lloyd
+from fastml._drivers.lloyd import Clustering, Settings, lloyd, no_sums
 from fastml._drivers.points import DensePoints, Points, SparsePoints
 from fastml._drivers.seeding import kmeans_plus_plus
 from fastml._drivers.sparse_rows import used_columns
 from fastml._kernels import sparse_centres
+from fastml._kernels.cluster_sums import Members
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 
@@ -28,7 +29,7 @@ class Space:
         self.is_zero = np.zeros(0, bool)
         self.columns: Array | None = None
         if on_sphere:
-            X, self.is_zero = _unit_rows(X)
+            X, self.is_zero = unit_rows(X)
         self.points: Points
         if isinstance(X, np.ndarray):
             self.points = DensePoints(X, n_centres)
@@ -48,7 +49,7 @@ class Space:
             sparse_centres.squares_outside(centres, self.columns, outside)
             centres = np.column_stack([centres[:, self.columns], np.sqrt(outside)])
         centres = np.ascontiguousarray(centres, np.float64)
-        return _unit_rows(centres)[0] if self.on_sphere else centres
+        return unit_rows(centres)[0] if self.on_sphere else centres
 
     def _outward(self, centres: Array) -> Array:
         dtype = np.float32 if self.points.X.dtype == np.float32 else np.float64
@@ -95,10 +96,19 @@ class Space:
         distances[self.is_zero] = 1
         return distances
 
-    def inertia(self, centres: Array, weights: Array) -> float:
+    def inertia(self, centres: Array, weights: Array, labels: Array | None = None) -> float:
         weights, fixed = self._without_zero_rows(weights)
-        squares = self.points.own_squares(self.labels(centres), self.inward(centres))
+        labels = self.labels(centres) if labels is None else labels
+        squares = self.points.own_squares(labels, self.inward(centres))
         return self._total(float((weights * squares).sum()), fixed)
+
+    def mean(self, weights: Array) -> Array:
+        """Return the weighted mean of the rows, as one centre."""
+        points, n_rows = self.points, self.points.n_rows
+        anchor = points.anchors(points.take(np.array([weights.argmax()])))
+        sums = no_sums(*anchor.shape)
+        points.add(Members(np.arange(n_rows), np.zeros(n_rows, np.int32), weights), anchor, sums)
+        return self._outward(anchor + sums.offsets / sums.weights)
 
     def _start(self, weights: Array, k: int, init: Any, rng: np.random.Generator) -> Array:
         if callable(init):
@@ -117,7 +127,7 @@ class Space:
         return squares / 2 + fixed if self.on_sphere else squares
 
 
-def _unit_rows(X: Any) -> tuple[Any, Array]:
+def unit_rows(X: Any) -> tuple[Any, Array]:
     """Return rows of unit length, and which of them are zero instead."""
     is_dense = isinstance(X, np.ndarray)
     dtype = np.float32 if X.dtype == np.float32 else np.float64

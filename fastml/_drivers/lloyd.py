@@ -39,7 +39,7 @@ class _Tally:
     def __init__(self, points: Points, weights: Array, labels: Array, centres: Array) -> None:
         self.points, self.weights, self.labels = points, weights, labels.copy()
         self.anchors = points.anchors(centres).copy()
-        self.sums = _no_sums(*centres.shape)
+        self.sums = no_sums(*centres.shape)
         self.peaks = np.zeros((2, len(centres)))
         self._add(np.arange(len(labels)), self.labels, weights)
 
@@ -90,7 +90,7 @@ class _Tally:
 
     def _add(self, rows: Array, labels: Array, weights: Array) -> None:
         def run(block: slice) -> Sums:
-            sums = self.sums if block.start == 0 else _no_sums(*self.anchors.shape)
+            sums = self.sums if block.start == 0 else no_sums(*self.anchors.shape)
             self.points.add(Members(rows[block], labels[block], weights[block]), self.anchors, sums)
             return sums
 
@@ -103,7 +103,7 @@ class _Tally:
         np.maximum(self.peaks, self.sums[:2], out=self.peaks)
 
 
-def _no_sums(k: int, n_columns: int) -> Sums:
+def no_sums(k: int, n_columns: int) -> Sums:
     return Sums(np.zeros(k), np.zeros(k), np.zeros((k, n_columns)))
 
 

@@ -24,6 +24,11 @@ from fastml._runtime.vector import DOUBLES
 _TILE_FROM = 400_000
 
 
+def take(X: Any, rows: Array) -> Any:
+    """Return X[rows], by NumPy's faster route."""
+    return X.take(rows, 0) if isinstance(X, np.ndarray) else X[rows]
+
+
 class _Points:
     def __init__(self, X: Any, row_cost: float) -> None:
         self.X, self.row_cost = X, row_cost
@@ -136,7 +141,7 @@ class SparsePoints(_Points):
     def add(self, members: Members, anchors: Array, sums: Sums) -> None:
         cluster_sums.add_sparse(self.csr, members, sums)
 
-    def _packed(self, centres: Array) -> sparse_centres.Centres:
+    def packed(self, centres: Array) -> sparse_centres.Centres:
         width = -(-len(centres) // DOUBLES) * DOUBLES
         by_column = aligned_zeros((self.n_columns, width), np.float64)
         run_blocks(
@@ -149,7 +154,7 @@ class SparsePoints(_Points):
         return packed
 
     def squares_to(self, centres: Array) -> Callable[[slice], Array]:
-        packed = self._packed(centres)
+        packed = self.packed(centres)
 
         def squares(rows: slice) -> Array:
             out = np.empty((rows.stop - rows.start, len(packed.squares)))
@@ -159,7 +164,7 @@ class SparsePoints(_Points):
         return squares
 
     def own_squares(self, labels: Array, centres: Array) -> Array:
-        out, packed = np.empty(self.n_rows), self._packed(centres)
+        out, packed = np.empty(self.n_rows), self.packed(centres)
 
         def run(rows: Array, own_labels: Array, own_out: Array) -> None:
             sparse_centres.own_squares(self.csr, rows, own_labels, packed, own_out)

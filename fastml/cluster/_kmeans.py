@@ -1,20 +1,18 @@
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastml._core import frames, params, sklearn_bridge
-from fastml._core.matrices import check_matrix, densified
-from fastml._core.roles import Transformer
+from fastml._core import frames, params
+from fastml._core.matrices import check_matrix
 from fastml._core.targets import check_weights
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import Settings
 from fastml._runtime.kinds import Array
-from fastml.exceptions import ConvergenceWarning
+from fastml.cluster._centres import START_RULES, StartedModel, require_rows, warn_of_few_clusters
 
 
-class KMeans(Transformer):
+class KMeans(StartedModel):
     """k-means: minimise the weighted sum of squared distances from rows to their nearest centres.
 
     Parameters
@@ -55,9 +53,7 @@ class KMeans(Transformer):
     """
 
     _rules: ClassVar[Mapping[str, params.Rule]] = {
-        "n_clusters": params.integer(1),
-        "init": params.one_of("k-means++", "random") | params.ARRAY | params.CALLABLE,
-        "n_init": params.integer(1) | params.one_of("auto"),
+        **START_RULES,
         "max_iter": params.integer(1),
         "tol": params.real(0),
         "verbose": params.VERBOSE,
@@ -67,12 +63,8 @@ class KMeans(Transformer):
         "metric": params.one_of("euclidean", "cosine"),
         "empty_cluster": params.one_of("farthest", "random", "drop"),
     }
-    cluster_centers_: Array
-    labels_: Array
-    inertia_: float
     inertia_history_: Array
     n_iter_: int
-    _on_sphere: bool
 
     def __init__(
         self,
@@ -106,23 +98,17 @@ class KMeans(Transformer):
         self._check_params()
         names = frames.column_names(frames.as_frame(X))
         X, k = check_matrix(X, keep_bytes=True), int(self.n_clusters)
-        if X.shape[0] < k:
-            raise ValueError(f"n_samples={X.shape[0]} should be >= n_clusters={k}.")
+        require_rows(X.shape[0], k)
         weights, rng = check_weights(sample_weight, X.shape[0]), params.make_rng(self.random_state)
         on_sphere = self.metric == "cosine"
         settings = Settings(
             self.max_iter, self.tol, self.empty_cluster, on_sphere, bool(self.verbose)
         )
-        found = Space(X, k, on_sphere).fit(weights, k, *self._starts(X, rng), settings, rng)
+        found = Space(X, k, on_sphere).fit(weights, k, *self._starts(X, rng, 10), settings, rng)
 
-        n_used = np.count_nonzero(np.bincount(found.labels))
+        n_used = int(np.count_nonzero(np.bincount(found.labels)))
         if n_used < len(found.centres):
-            warnings.warn(
-                f"Number of distinct clusters ({n_used}) found smaller than n_clusters ({k}). "
-                "X may have fewer distinct rows than that.",
-                sklearn_bridge.shared_class(ConvergenceWarning),
-                stacklevel=2,
-            )
+            warn_of_few_clusters(n_used, k)
         self._set_fitted(
             names,
             X.shape[1],
@@ -134,64 +120,3 @@ class KMeans(Transformer):
             _on_sphere=on_sphere,
         )
         return self
-
-    def _starts(self, X: Any, rng: "np.random.Generator") -> tuple[str | Callable[[], Array], int]:
-        """Return how to start a run, and how many runs to make."""
-        if not (isinstance(self.init, str) or callable(self.init)):
-            return lambda: self._checked_start(self.init, X), 1
-        n_init = (1 if self.init == "k-means++" else 10) if self.n_init == "auto" else self.n_init
-        if isinstance(self.init, str):
-            return self.init, int(n_init)
-        state = np.random.RandomState(rng.integers(2**32))
-        return lambda: self._checked_start(
-            self.init(X, self.n_clusters, random_state=state), X
-        ), int(n_init)
-
-    def _checked_start(self, centres: Any, X: Any) -> Array:
-        centres = densified(check_matrix(centres, "init"))
-        if centres.shape != (self.n_clusters, X.shape[1]):
-            raise ValueError(
-                f"The shape of the initial centers {centres.shape} does not match the number of "
-                f"clusters {self.n_clusters} and the number of features of the data {X.shape[1]}."
-            )
-        return centres
-
-    def _space(self, X: Any) -> tuple[Space, Array]:
-        X = self._check_like_fit(X, keep_bytes=True)
-        centres = np.ascontiguousarray(self.cluster_centers_)
-        if centres.shape[1:] != X.shape[1:] or len(centres) == 0:
-            raise ValueError(f"cluster_centers_ has shape {centres.shape}, and X has {X.shape}.")
-        return Space(X, len(centres), self._on_sphere), centres
-
-    def predict(self, X: Any) -> Array:
-        """Return the label of the nearest centre to each row; the lowest, if several tie."""
-        space, centres = self._space(X)
-        return space.labels(centres)
-
-    def transform(self, X: Any) -> Any:
-        """Return the distance from each row to each centre."""
-        space, centres = self._space(X)
-        return self._as_output(space.distances(centres), X)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the negated objective on these rows."""
-        space, centres = self._space(X)
-        return -space.inertia(centres, check_weights(sample_weight, space.points.n_rows))
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return the labels."""
-        return self.fit(X, sample_weight=sample_weight).labels_
-
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return the distance from each row to each centre."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.input_tags.sparse = "clusterer", True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -1,0 +1,163 @@
+"""Find, for groups of rows, the cheapest link to another group: by KD-tree, or by the tile."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._drivers import results, screening
+from fastml._drivers.flat import Flat, Scanner
+from fastml._drivers.kd_tree import KDTree, _levels
+from fastml._drivers.results import ALL_VISIBLE
+from fastml._drivers.screening import Measure
+from fastml._kernels import kd_search, scan
+from fastml._kernels.collect import NO_ROW, Nearest, Visibility
+from fastml._kernels.kd_build import LEAF
+from fastml._kernels.kd_search import STACK
+from fastml._kernels.outsiders import Outsiders
+from fastml._runtime import pool
+from fastml._runtime.kinds import Array
+
+_PROBES_PER_SCAN = 256
+_VALUES_PER_STEP = 1 << 19
+# A group with this many probes gets scans of its own, which skip its rows.
+_LARGE_GROUP = 32
+
+
+class Links(NamedTuple):
+    costs: Array
+    ends: Array  # a row of the group and a row outside it, or -1 twice
+
+
+class Question(NamedTuple):
+    groups: Array  # of each row
+    shares: Array  # of each row; see Outsiders
+    probes: Array  # the rows to search from, with those of a group side by side
+    limits: Array  # for each group, the cost that a link must beat
+
+
+def _tree_cost(n_columns: int) -> float:
+    return 300 + 40 * 2.0 ** min(0.75 * n_columns, 40) * (1 + n_columns / 8)
+
+
+def _scan_cost(n_rows: int, n_columns: int) -> float:
+    return 300 + n_rows * (n_columns + 6) / 45
+
+
+def tree_scratch() -> kd_search.Scratch:
+    return kd_search.Scratch(np.empty((STACK, 3), np.int64), np.empty(STACK), np.empty(LEAF))
+
+
+class _Search:
+    def __init__(self, measure: Measure, X: Array, order: Array) -> None:
+        self.measure, self.X = measure, X
+        self.order = order  # of the rows, such that near ones are close
+
+    def links(self, question: Question) -> Links:
+        """Return the best link that each probe found. A group's cheapest link is among them."""
+        groups, shares, probes, limits = question
+        found = Links(np.empty(len(probes)), np.full((len(probes), 2), -1))
+        entries = np.append(groups, np.full_like(groups, -1)), np.append(shares, shares)
+        search = self._searcher(groups, shares)
+
+        def run(block: slice) -> None:
+            own = groups[probes[block]]
+            is_first = np.append(True, own[1:] != own[:-1])
+            slots = np.cumsum(is_first) - 1
+            best = limits[own[is_first]], np.full((slots[-1] + 1, 2), -1)
+            search(Outsiders(*entries, float(shares[0]), probes[block], slots, *best))
+            found.costs[block], found.ends[block] = best[0][slots], best[1][slots]
+
+        pool.run_all(run, self._blocks(groups[probes]))
+        return found
+
+    def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:
+        raise NotImplementedError
+
+    def _blocks(self, groups: Array) -> list[slice]:
+        raise NotImplementedError
+
+
+class TreeSearch(_Search):
+    def __init__(self, measure: Measure, X: Array) -> None:
+        self.tree = KDTree.build(measure, X).tree
+        super().__init__(measure, X, self.tree.rows.astype(np.int64))
+
+    def nearest(self, k: int) -> Nearest:
+        """Return each row's k nearest rows, in no order."""
+        nearest = results.empty_nearest(len(self.X), k)
+
+        def run(block: slice) -> None:
+            rows = self.order[block]
+            self._search(self.tree, rows, found := results.empty_nearest(len(rows), k))
+            nearest.distances[rows], nearest.rows[rows] = found
+
+        pool.run_blocks(run, len(self.X), 2 * _tree_cost(self.X.shape[1]))
+        return nearest
+
+    def _search(self, tree: kd_search.Tree, probes: Array, collector: Nearest | Outsiders) -> None:
+        job = self.measure.metric.term, ALL_VISIBLE, self.X.take(probes, 0), tree_scratch()
+        kd_search.search(*job, collector, tree, 0, NO_ROW)
+
+    def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:
+        first_rows = self.tree.first_rows + np.int32(len(groups))
+        if levels := _levels(len(first_rows)):
+            low, high = np.concatenate(levels).T
+            middles = (low + high + 1) >> 1
+            bounds = np.minimum(np.column_stack([low, middles, high]) * LEAF, len(groups))
+            changes = np.cumsum(np.diff(groups[self.order], prepend=-1) != 0)
+            is_mixed = changes[bounds[:, :2]] != changes[bounds[:, 1:] - 1]
+            first_rows[middles] -= ~is_mixed * np.int32(len(groups))
+        tree = self.tree._replace(first_rows=first_rows)
+        return lambda collector: self._search(tree, collector.probes, collector)
+
+    def _blocks(self, groups: Array) -> list[slice]:
+        return pool.blocks(len(groups), _tree_cost(self.X.shape[1]))
+
+
+class ScanSearch(_Search):
+    def __init__(self, measure: Measure, X: Array) -> None:
+        super().__init__(measure, X, np.arange(len(X)))
+        self.screen = screening.float_screen(measure, X)
+        self.coded = screening.encode_rows(measure, self.screen, X)
+
+    def nearest(self, k: int) -> Nearest:
+        return Flat(self.measure, self.X).nearest(self.X, k, ALL_VISIBLE)
+
+    def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:
+        # Shares differ little within a step, which keeps the limits tight.
+        drops = np.flatnonzero(np.diff(np.floor(2 * np.log2(shares)))) + 1
+        steps = _cut(len(groups), max(_VALUES_PER_STEP // self.X.shape[1], 48), drops)
+
+        def search(collector: Outsiders) -> None:
+            scanner = Scanner(self.measure, self.screen, self.X.take(collector.probes, 0))
+            visibility = ALL_VISIBLE
+            if len(collector.costs) == 1:
+                is_outside = groups != groups[collector.probes[0]]
+                visibility = Visibility(is_outside.astype(np.uint32), 0)
+            for step in steps:
+                pool.checkpoint()
+                scanner.scan(
+                    scan.Rows(self.X, step.start, step.stop, visibility),
+                    screening.part_of(self.coded, step),
+                    collector._replace(largest_share=float(shares[step.start])),
+                )
+
+        return search
+
+    def _blocks(self, groups: Array) -> list[slice]:
+        starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
+        is_large = np.diff(starts) >= _LARGE_GROUP
+        cuts = np.append(starts[:-1][is_large], starts[1:][is_large])
+        return _cut(len(groups), _PROBES_PER_SCAN, cuts)
+
+
+def _cut(count: int, longest: int, cuts: Array) -> list[slice]:
+    bounds = sorted({0, *cuts.tolist(), count})
+    return [part for ends in itertools.pairwise(bounds) for part in pool.slices(*ends, longest)]
+
+
+def search_over(measure: Measure, X: Array) -> TreeSearch | ScanSearch:
+    suits_tree = X.shape[1] <= 5 or _tree_cost(X.shape[1]) < _scan_cost(*X.shape)
+    return (TreeSearch if suits_tree else ScanSearch)(measure, X)
