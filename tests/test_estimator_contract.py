@@ -250,7 +250,9 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(cls, data):
 def test_each_parameter_is_checked_by_name(cls, data):
     for name in cls._rules:
         with pytest.raises(ValueError, match=f"'{name}' parameter"):
-            make(cls, **{name: "nonsense"}).fit(data[0], traits.of(cls).target(data[1]))
+            make(cls, **{name: 42j if name == "memory" else "nonsense"}).fit(
+                data[0], traits.of(cls).target(data[1])
+            )
 
 
 @every_estimator
