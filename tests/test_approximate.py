@@ -74,9 +74,10 @@ SPOILERS = {
 }
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize(("kind", "metric"), [pair for pair in PAIRS if pair[1][0] in "eci"])
-@pytest.mark.parametrize("spoiler", SPOILERS)
+@pytest.mark.parametrize(
+    "spoiler", [pytest.param(s, marks=[pytest.mark.kernels] * (s == "outliers")) for s in SPOILERS]
+)
 def test_awkward_rows(kind, metric, spoiler, rng):
     rows = SPOILERS[spoiler](make_rows(rng), rng)
     assert recall_of(kind(rows[:N], metric), rows[:N], rows[N:]) >= 0.94

@@ -4,7 +4,7 @@ from __future__ import annotations  # or np.random would be imported at once
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,25 @@ from fastml._kernels.collect import Nearest, Visibility
 from fastml._runtime import pool
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
+from fastml._runtime.vector import DOUBLES
 
 Result = TypeVar("Result")
 
 _MOST_PROBES = 4096
 _MOST_CANDIDATES = 1 << 20
+
+
+class Candidates(NamedTuple):
+    keys: Array  # by probe, as in a Shortlist
+    cost: float  # the nanoseconds that the search should take, but for keeping and re-ranking them
+    failed: Array  # the probes that need an exact search
+
+
+def empty_shortlist(n_probes: int, depth: int) -> shortlist.Shortlist:
+    keys = aligned_zeros((n_probes, -(-depth // DOUBLES) * DOUBLES), np.float64)
+    keys.fill(shortlist.EMPTY)
+    return shortlist.Shortlist(keys, depth)
 
 
 class Approximate:
@@ -30,15 +44,16 @@ class Approximate:
     nothing was trained on.
     """
 
+    keeping_cost: float  # the nanoseconds that each place in a probe's shortlist adds
+
     def __init__(self, exact: Any, held_out: Array, queries: Any = None) -> None:
         self.exact, self.held_out, self.queries = exact, held_out, queries
         self.curves: dict[int, Curve] = {}
         self._last_plan: tuple[Any, tuple[int, int] | None] = (None, None)
 
     def _shortlist(
-        self, probes: Any, k: int, effort: int, keys: Array, shown: Visibility
-    ) -> tuple[float, Array]:
-        """Fill the keys. Return the nanoseconds that it should take, and any probes that failed."""
+        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility
+    ) -> Candidates:
         raise NotImplementedError
 
     def _most_depth(self, k: int, effort: int) -> int:
@@ -78,48 +93,58 @@ class Approximate:
         key, plan = self._last_plan
         if key != (k, goal):
             plan = None
-            if goal.effort or goal.recall < 1:
-                curve = self.curve(step)
-                if effort := goal.effort or curve.effort_for(k, goal.recall):
-                    depth = curve.depth_for(effort) or self._most_depth(step, effort)
-                    plan = effort, min(max(depth, step), len(self))
+            if goal.effort:
+                plan = goal.effort, min(self._most_depth(k, goal.effort), len(self))
+            elif goal.recall < 1:
+                plan = self.curve(step).cheapest(k, goal.recall, self._depth_cost())
+                plan = plan and (plan[0], min(max(plan[1], k), len(self)))
             self._last_plan = (k, goal), plan
         return plan
 
-    def calibrated(self, queries: Any, truth: Array | None = None) -> Self:
+    def _depth_cost(self) -> float:
+        return self.keeping_cost + self.exact.rerank_cost()
+
+    def calibrated(self, queries: Any, truth: Nearest | None = None) -> Self:
         """Return a copy whose recall is measured on these queries, or on the held-out rows."""
         other = copy.copy(self)
         Approximate.__init__(other, self.exact, self.held_out, queries)
         other.curve(K_STEPS[0], truth if queries is None else None)
         return other
 
-    def curve(self, k: int, truth: Array | None = None) -> Curve:
+    def curve(self, k: int, truth: Nearest | None = None) -> Curve:
         if k not in self.curves:
             queries = Queries(self.queries, None)
             if self.queries is None:
                 queries = Queries(self.take(self.held_out), self.held_out)
             if truth is None:
-                truth = calibration.true_neighbours(self.exact, queries, k).distances
-            self.curves[k] = calibration.measure_curve(self._trial, queries, truth)
+                truth = calibration.true_neighbours(self.exact, queries, k)
+            exact_cost = self.exact.batch_cost(queries.probes) / queries.probes.shape[0]
+            self.curves[k] = calibration.measure_curve(self._trial, queries, truth, exact_cost)
         return self.curves[k]
 
-    def _trial(self, probes: Any, k: int, effort: int) -> tuple[Nearest, float]:
+    def _trial(self, probes: Any, k: int, effort: int, known: Array) -> tuple[Nearest, float]:
         depth = min(self._most_depth(k, effort), len(self))
 
         def run(block: slice) -> tuple[Nearest, float]:
-            return self._search(probes[block], k, effort, depth, ALL_VISIBLE)
+            return self._search(probes[block], k, effort, depth, ALL_VISIBLE, known[block])
 
         parts, costs = zip(*_in_blocks(run, probes.shape[0], depth, "calibrate"), strict=True)
         found = Nearest(*map(np.concatenate, zip(*parts, strict=True)))
-        return found, sum(costs) / self.exact.batch_cost(probes)
+        return found, sum(costs) / probes.shape[0]
 
     def _search(
-        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility
+        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility, known: Any = None
     ) -> tuple[Nearest, float]:
-        """Return the candidates in the order of their estimates, with exact distances."""
-        keys = np.full((probes.shape[0], depth), shortlist.EMPTY)
-        cost, failed = self._shortlist(probes, k, effort, keys, shown)
-        found = self.exact.rerank(probes, keys)
+        """Return the candidates in the order of their estimates, with exact distances.
+
+        Where the true neighbours are `known`, the other candidates are not worth a distance.
+        """
+        keys, cost, failed = self._shortlist(probes, k, effort, depth, shown)
+        rows = np.empty((len(keys), depth), np.int64)
+        shortlist.rows_of(keys, len(self), rows)
+        if known is not None:
+            shortlist.drop_unknown(known, np.zeros(len(self), bool), rows)
+        found = Nearest(self.exact.rerank(probes, rows), rows)
         if len(failed):
             nearest = self.nearest(probes[failed], depth, shown)
             results.sort_nearest(nearest)

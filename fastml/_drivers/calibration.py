@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._drivers import results
 from fastml._drivers.results import ALL_VISIBLE
-from fastml._kernels.collect import Nearest
+from fastml._kernels.collect import NO_ROW, Nearest
 from fastml._runtime.kinds import Array
 
 # A search for k runs as one for the next of these, so that a few curves serve every k.
@@ -17,12 +17,11 @@ N_QUERIES = 1000
 _CAUTION = 2.0
 _HIGHEST_RECALL = 0.995
 _MOST_EFFORT = 100_000
-# Re-ranking few candidates may add this share to the misses of re-ranking many.
-_DEPTH_LOSS = 0.25
+_DEPTH_GROWTH = 1.08
 
-# Given probes, k and effort: many candidates in the order of their estimates, with exact
-# distances, and the cost as a share of an exact search's.
-Candidates = Callable[[Any, int, int], tuple[Nearest, float]]
+# Given probes, k, effort and the probes' true neighbours: many candidates in the order of their
+# estimates, with exact distances, and the nanoseconds a probe but for re-ranking.
+Trial = Callable[[Any, int, int, Array], tuple[Nearest, float]]
 
 
 class Queries(NamedTuple):
@@ -32,23 +31,23 @@ class Queries(NamedTuple):
 
 class Curve(NamedTuple):
     efforts: Array
-    depths: Array  # the candidates to re-rank at each effort
+    savings: Array  # at each effort: the nanoseconds a probe that an exact search takes more
     ks: Array
-    recalls: Array  # by effort and k
+    depths: Array  # numbers of candidates to re-rank
+    recalls: Array  # by effort, k and depth
 
-    def effort_for(self, k: int, recall: float) -> int | None:
-        """Return None if no effort that is cheaper than an exact search is enough."""
-        near = slice(max(self.ks.searchsorted(k, "right") - 1, 0), self.ks.searchsorted(k) + 1)
-        # A curve can jump, so only efforts that were measured are trusted.
-        enough = np.flatnonzero(self.recalls[:, near].min(axis=1) >= recall)
-        return int(self.efforts[enough[0]]) if len(enough) else None
-
-    def depth_for(self, effort: int) -> int:
-        """Past the measured efforts, the depth goes on growing. It is 0 if none was measured."""
-        if len(self.efforts) == 0:
-            return 0
-        beyond = max(1.0, effort / self.efforts[-1])
-        return int(np.ceil(np.interp(effort, self.efforts, self.depths) * beyond))
+    def cheapest(self, k: int, recall: float, depth_cost: float) -> tuple[int, int] | None:
+        """Return the effort and depth to use, or None if an exact search is cheaper."""
+        above = self.ks.searchsorted(k)
+        recalls = self.recalls[:, above]
+        if k < self.ks[above]:
+            recalls = np.minimum(recalls, self.recalls[:, above - 1])
+        # A curve can jump, so only points that were measured are trusted.
+        savings = np.where(recalls >= recall, self.savings[:, None] - depth_cost * self.depths, 0)
+        if savings.max(initial=0) <= 0:
+            return None
+        effort, depth = np.unravel_index(savings.argmax(), savings.shape)
+        return int(self.efforts[effort]), int(self.depths[depth])
 
 
 def k_step(k: int) -> int | None:
@@ -56,8 +55,9 @@ def k_step(k: int) -> int | None:
 
 
 def true_neighbours(exact: Any, queries: Queries, k: int) -> Nearest:
+    """Return one more than k, which shows whether the k-th is tied."""
     is_own = queries.own_rows is not None
-    found = exact.nearest(queries.probes, k + is_own, ALL_VISIBLE)
+    found = exact.nearest(queries.probes, k + 1 + is_own, ALL_VISIBLE)
     results.sort_nearest(found)
     return _others(found, queries)
 
@@ -69,40 +69,49 @@ def _others(found: Nearest, queries: Queries) -> Nearest:
     return Nearest(*(part[is_other].reshape(len(part), -1) for part in found))
 
 
-def measure_curve(candidates: Candidates, queries: Queries, truth: Array) -> Curve:
-    """`truth` has the sorted true distances, for one of K_STEPS."""
-    k, is_own = truth.shape[1], queries.own_rows is not None
+def measure_curve(trial: Trial, queries: Queries, neighbours: Nearest, exact_cost: float) -> Curve:
+    """`neighbours` are the true ones, for one of K_STEPS."""
+    k, is_own = neighbours.rows.shape[1] - 1, queries.own_rows is not None
     ks = np.array([1, 2, 3, 5, k] if k == K_STEPS[0] else [K_STEPS[K_STEPS.index(k) - 1], k])
-    # Among masses of duplicates every search succeeds, which says nothing about other queries.
-    telling = truth[:, 0] < truth[:, -1]
-    if queries.own_rows is not None and telling.sum() > len(truth) / 10:
-        queries = Queries(queries.probes[telling], queries.own_rows[telling])
-        truth = truth[telling]
-    efforts, recalls = [], []
-    depths: list[int] = []
-    effort = 2
+    truth, known = neighbours.distances, neighbours.rows[:, :k].copy()
+    known[truth[:, k - 1] == truth[:, k], 0] = NO_ROW  # rows that are not listed count too
+    if queries.own_rows is not None:
+        known = np.column_stack([known, queries.own_rows])
+        # Among masses of duplicates every search succeeds, which says nothing of other queries.
+        telling = truth[:, 0] < truth[:, k - 1]
+        if telling.sum() > len(truth) / 10:
+            queries = Queries(queries.probes[telling], queries.own_rows[telling])
+            truth, known = truth[telling], known[telling]
+    depths = np.unique(np.ceil(_DEPTH_GROWTH ** np.arange(180)).astype(np.int64))
+    efforts, savings, recalls, effort, deepest = [], [], [], 2, 0
     while effort < _MOST_EFFORT:
-        found, cost = candidates(queries.probes, k + is_own, effort)
-        if cost > 1:
+        found, cost = trial(queries.probes, k + is_own, effort, known)
+        if cost > exact_cost:
             break
         distances = _others(found, queries).distances
-        hits = np.minimum(np.cumsum(distances <= truth[:, -1:], axis=1), k).mean(axis=0) / k
-        enough = hits[-1] - _DEPTH_LOSS * min(1 - hits[-1], 0.2)
-        depth = max(k + 1, int(hits.searchsorted(enough - 0.0005)) + 1, *depths[-1:])
-        shares = np.minimum((distances[:, None, :depth] <= truth[:, ks - 1, None]).sum(2), ks) / ks
-        # One more query that fails outright keeps a small sample from promising too much.
-        errors = np.sqrt((shares.var(axis=0) + 1 / len(shares)) / len(shares))
+        deepest = int(depths.searchsorted(distances.shape[1])) + 1
+        shares = [_shares(distances <= truth[:, [each - 1]], each, depths[:deepest]) for each in ks]
         efforts.append(effort)
-        depths.append(depth)
-        recalls.append(shares.mean(axis=0) - _CAUTION * errors)
-        earlier = np.searchsorted(efforts, effort / 3)
-        has_stalled = effort > 60 and recalls[-1][-1] - recalls[earlier][-1] < 0.1 * (1 - hits[-1])
-        if recalls[-1].min() >= _HIGHEST_RECALL or shares.min() == 1 or has_stalled:
+        savings.append(exact_cost - cost)
+        promised = np.array(list(map(_cautious_mean, shares)))
+        recalls.append(np.pad(promised, ((0, 0), (0, len(depths) - deepest))))
+        gain = promised[-1, -1] - recalls[np.searchsorted(efforts, effort / 3)][-1].max()
+        has_stalled = effort > 60 and gain < 0.1 * (1 - shares[-1][:, -1].mean())
+        is_whole = all(each[:, -1].min() == 1 for each in shares)
+        if promised[:, -1].min() >= _HIGHEST_RECALL or is_whole or has_stalled:
             break
-        effort = max(effort + 1, round(effort * (1.13 if recalls[-1].max() > 0.75 else 1.4)))
-    return Curve(
-        np.array(efforts, np.int64),
-        np.array(depths, np.int64),
-        ks,
-        np.reshape(recalls, (-1, len(ks))),
-    )
+        effort = max(effort + 1, round(effort * (1.25 if promised.max() > 0.8 else 1.7)))
+    table = np.reshape(recalls, (len(efforts), len(ks), len(depths)))[:, :, :deepest].copy()
+    return Curve(np.array(efforts, np.int64), np.array(savings), ks, depths[:deepest], table)
+
+
+def _shares(is_hit: Array, k: int, depths: Array) -> Array:
+    """Return each probe's recall at each depth."""
+    hits = is_hit.cumsum(axis=1, dtype=np.int32).take(depths - 1, axis=1, mode="clip")
+    return np.minimum(hits, k) / k
+
+
+def _cautious_mean(shares: Array) -> Array:
+    # One more query that fails outright keeps a small sample from promising too much.
+    errors = np.sqrt((shares.var(axis=0) + 1 / len(shares)) / len(shares))
+    return shares.mean(axis=0) - _CAUTION * errors

@@ -162,23 +162,26 @@ class Flat:
         if self.X.dtype.kind != "f":
             return self
         narrow = np.empty(self.X.shape, np.uint8)
-        for rows in pool.blocks(len(self.X), self.X.shape[1]):
-            narrow[rows] = self.X[rows].clip(0, 255)
-            if not np.array_equal(narrow[rows], self.X[rows]):
-                return self
-        return Flat(self.measure, narrow)
 
-    def rerank(self, probes: Array, keys: Array) -> Nearest:
-        """Return the rows and exact distances of a shortlist, in its order."""
-        found = Nearest(np.empty(keys.shape), np.empty(keys.shape, np.int64))
-        for block in pool.slices(
-            0, len(keys), max(1, (1 << 21) // self.X.shape[1] // keys.shape[1])
-        ):
+        def fits(rows: slice) -> bool:
+            narrow[rows] = self.X[rows].clip(0, 255)
+            return np.array_equal(narrow[rows], self.X[rows])
+
+        is_whole = fits(slice(100)) and all(pool.run_blocks(fits, len(self.X), 4 * self.X.shape[1]))
+        return Flat(self.measure, narrow) if is_whole else self
+
+    def rerank(self, probes: Array, rows: Array) -> Array:
+        """Return each probe's exact distances to its own candidates."""
+        distances, metric = np.empty(rows.shape), self.measure.metric
+        step = max(1, (1 << 20) // self.X.shape[1] // max(rows.shape[1], 32))
+        for block in pool.slices(0, len(rows), step):
             own = np.ascontiguousarray(probes[block], self.measure.probe_dtype)
-            out = results.nearest_of(found, block)
-            shortlist.rerank(self.measure.metric, self.X, own, keys[block], *out)
+            shortlist.rerank(metric, self.X, own, rows[block].ravel(), distances[block].ravel())
             pool.checkpoint()
-        return found
+        return distances
+
+    def rerank_cost(self) -> float:
+        return 30 + self.X[0].nbytes / 10
 
     def batch_cost(self, probes: Array) -> float:
         """Return the nanoseconds that these probes would take in a large batch."""

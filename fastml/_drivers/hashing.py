@@ -8,14 +8,23 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml._drivers import projection, screening
-from fastml._drivers.approximate import Approximate, check_arrays, hold_out, named, unnamed
+from fastml._drivers import projection, screening, signature_scan
+from fastml._drivers.approximate import (
+    Approximate,
+    Candidates,
+    check_arrays,
+    empty_shortlist,
+    hold_out,
+    named,
+    unnamed,
+)
 from fastml._drivers.inverted import Inverted
 from fastml._drivers.projection import Projection
 from fastml._kernels import hash_tables, signatures
+from fastml._kernels.bit_planes import BLOCK, N_PLANES, PLANE, Planes
 from fastml._kernels.collect import Visibility
-from fastml._kernels.hash_tables import WORDS, Tables
-from fastml._kernels.shortlist import Shortlist
+from fastml._kernels.hash_tables import WORDS, Probes, Tables
+from fastml._kernels.shortlist import EMPTY
 from fastml._kernels.signatures import BITS, SLOT
 from fastml._kernels.sparse import as_csr
 from fastml._runtime import pool
@@ -26,6 +35,8 @@ from fastml._runtime.vector import MOST_LANES
 _N_TABLES = BITS // SLOT
 _MOST_TURNS = 400
 _ROWS_PER_EFFORT = 100
+# The nanoseconds to score a row that is reached through a table, and to pass one in a scan.
+_TABLE_COST, _SCAN_COST = 12.0, 1.0
 _NO_MARGINS = np.empty((0, BITS), np.float32)
 
 
@@ -83,11 +94,13 @@ def _flips(key_bits: int) -> Array:
 class Hashing(Approximate):
     """The effort is the number of rows whose signatures are compared, in hundreds."""
 
+    keeping_cost = 200.0
+
     def __init__(
-        self, exact: Any, held_out: Array, sign: Hyperplanes | Draws, tables: Tables
+        self, exact: Any, held_out: Array, sign: Hyperplanes | Draws, tables: Tables, planes: Planes
     ) -> None:
         super().__init__(exact, held_out)
-        self.sign, self.tables = sign, tables
+        self.sign, self.tables, self.planes = sign, tables, planes
         self.key_bits = (tables.starts.shape[1] - 1).bit_length() - 1
         self.cosines = (-2 * np.cos(np.linspace(0, np.pi, BITS + 1))).astype(np.float32)
 
@@ -117,41 +130,66 @@ class Hashing(Approximate):
 
         pool.run_all(fill, range(_N_TABLES))
         tables = Tables(slots.view(np.int64), norms, starts, rows)
-        return cls(exact, hold_out(exact, rng), sign, tables).calibrated(queries)
+        planes = signature_scan.make_planes(tables, rng)
+        return cls(exact, hold_out(exact, rng), sign, tables, planes).calibrated(queries)
 
     def _most_depth(self, k: int, effort: int) -> int:
         return round(k * (6 + 2 * math.sqrt(effort)))
 
     def _shortlist(
-        self, probes: Any, k: int, effort: int, keys: Array, shown: Visibility
-    ) -> tuple[float, Array]:
-        n_probes, n_rows, work = probes.shape[0], len(self), 0
-        budget = min(effort * _ROWS_PER_EFFORT, n_rows)
+        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility
+    ) -> Candidates:
+        n_probes, budget = probes.shape[0], effort * _ROWS_PER_EFFORT
+        scan_cost = _SCAN_COST * len(self)
+        keys, is_far = np.empty((n_probes, depth)), np.empty(n_probes, bool)
+        cost = n_probes * 8000.0
+        for block in pool.slices(0, n_probes, max(6, min(96, 2_000_000 // budget))):
+            slots, norms, margins = self.sign(probes[block])
+            is_far[block], left = norms > 1e16, np.arange(len(norms))
+            if budget * _TABLE_COST < scan_cost:
+                own = Probes(slots.view(np.int64), slots, norms, margins)
+                keys[block], counts = self._look_up(own, k, budget, depth, shown)
+                left = np.flatnonzero(
+                    (4 * counts < budget) | (keys[block, min(k, depth) - 1] == EMPTY)
+                )
+                cost += _TABLE_COST * counts.sum()
+            if len(left):  # a scan is less work, or the tables ran dry
+                own = Probes(slots[left].view(np.int64), slots[left], norms[left], _NO_MARGINS)
+                keys[block][left] = signature_scan.best_keys(
+                    self.planes, shown, own, self.cosines, depth
+                )
+                cost += scan_cost * len(left)
+            pool.checkpoint()
+        return Candidates(keys, cost, is_far.nonzero()[0])
+
+    def _look_up(
+        self, probes: Probes, k: int, budget: int, depth: int, shown: Visibility
+    ) -> tuple[Array, Array]:
+        """Return keys from the tables, and the number of rows that each probe met."""
+        best = empty_shortlist(len(probes.norms), depth)
         plan = hash_tables.Plan(k, budget, _flips(self.key_bits), self.cosines)
         scratch = hash_tables.Scratch(
             np.empty(2 * budget + k + MOST_LANES, np.int32),
             np.zeros((_N_TABLES, self.key_bits), np.int8),
             np.empty(_N_TABLES, np.int64),
+            np.empty(len(probes.norms), np.int64),
         )
-        is_far = np.zeros(n_probes, bool)
-        for block in pool.slices(0, n_probes, max(6, min(96, 2_000_000 // budget))):
-            slots, norms, margins = self.sign(probes[block])
-            own = hash_tables.Probes(slots.view(np.int64), slots, norms, margins)
-            work += hash_tables.search(
-                self.tables, shown, own, plan, scratch, Shortlist(keys[block])
-            )
-            is_far[block] = norms > 1e16
-            pool.checkpoint()
-        return 2.0 * work + n_probes * (8000 + 30 * keys.shape[1]), is_far.nonzero()[0]
+        hash_tables.search(self.tables, shown, probes, plan, scratch, best)
+        return best.keys[:, :depth], scratch.counts
 
     def arrays(self) -> dict[str, Array]:
-        return super().arrays() | self.sign.arrays() | named("table", self.tables)
+        own = named("table", self.tables) | named("plane", self.planes)
+        return super().arrays() | self.sign.arrays() | own
 
     @classmethod
     def restore(cls, exact: Any, arrays: dict[str, Array]) -> Self:
         tables, n_rows = unnamed("table", Tables, arrays), len(exact)
         key_bits = min(SLOT, max(1, (tables.starts.shape[-1] - 1).bit_length() - 1))
+        planes, n_blocks = unnamed("plane", Planes, arrays), -(-n_rows // BLOCK)
         check_arrays(
+            (planes.words, (n_blocks, N_PLANES, PLANE), np.int64),
+            (planes.rows, (n_blocks, BLOCK), np.int32),
+            (planes.norms, (n_blocks, BLOCK), np.float32),
             (tables.signatures, (n_rows, WORDS), np.int64),
             (tables.norms, (n_rows,), np.float32),
             (tables.starts, (_N_TABLES, (1 << key_bits) + 1), np.int32),
@@ -164,4 +202,4 @@ class Hashing(Approximate):
         else:
             sign = Draws(exact, arrays["draws"])
             check_arrays((sign.draws, (BITS,), np.int32))
-        return cls(exact, arrays["held_out"], sign, tables).restore_curves(arrays)
+        return cls(exact, arrays["held_out"], sign, tables, planes).restore_curves(arrays)

@@ -95,12 +95,15 @@ class Inverted:
         self._run(lambda search, block: found.gather(search, numbers[block]), probes, visibility)
         return found.joined()
 
-    def rerank(self, probes: Any, keys: Array) -> Nearest:
-        """Return the rows and exact distances of a shortlist, in its order."""
-        found = Nearest(np.empty(keys.shape), np.empty(keys.shape, np.int64))
+    def rerank(self, probes: Any, rows: Array) -> Array:
+        """Return each probe's exact distances to its own candidates."""
+        distances = np.empty(rows.shape)
         own, dense = self._prepare(as_csr(probes))[0], np.zeros(len(self.columns))
-        postings.rerank(self.metric, self.index, own, keys, dense, found)
-        return found
+        postings.rerank(self.metric, self.index, own, rows, dense, distances)
+        return distances
+
+    def rerank_cost(self) -> float:
+        return 60 + 2 * len(self.index.rows.values) / len(self)
 
     def batch_cost(self, probes: Any) -> float:
         """Return the nanoseconds that these probes would take."""

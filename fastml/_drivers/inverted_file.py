@@ -5,21 +5,30 @@ from typing import Self
 import numpy as np
 
 from fastml._drivers import calibration, list_training
-from fastml._drivers.approximate import Approximate, check_arrays, hold_out, named, unnamed
+from fastml._drivers.approximate import (
+    Approximate,
+    Candidates,
+    check_arrays,
+    empty_shortlist,
+    hold_out,
+    named,
+    unnamed,
+)
 from fastml._drivers.flat import Flat
 from fastml._drivers.projection import Projection, byte_codes
 from fastml._drivers.screening import INNER_PRODUCT
 from fastml._kernels import lists
 from fastml._kernels.collect import Visibility
 from fastml._kernels.lists import Lists, Panels
-from fastml._kernels.shortlist import Shortlist
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
 from fastml._runtime.vector import MOST_LANES
 
 
 class InvertedFile(Approximate):
-    """The effort is a probe's margin (see lists.py), in 25ths of its k-th squared distance."""
+    """The effort is a probe's margin (see lists.py), in 25ths of its nearest squared distance."""
+
+    keeping_cost = 60.0
 
     def __init__(self, flat: Flat, held_out: Array, project: Projection, file: Lists) -> None:
         super().__init__(flat, held_out)
@@ -34,33 +43,40 @@ class InvertedFile(Approximate):
         held_out = hold_out(flat, rng)
         own = calibration.Queries(flat.X[held_out], held_out)
         truth = calibration.true_neighbours(flat, own, calibration.K_STEPS[0])
-        project, file = list_training.train(flat, held_out, truth.rows[:, ::4], rng)
-        return cls(flat, held_out, project, file).calibrated(queries, truth.distances)
+        project, file = list_training.train(flat, held_out, truth.rows[:, :10:4], rng)
+        return cls(flat, held_out, project, file).calibrated(queries, truth)
 
     def _most_depth(self, k: int, effort: int) -> int:
-        return 5 * k + 30 + min(effort, 20 * k)
+        return 3 * k + 15 + min(effort // 2, 20 * k)
 
     def _shortlist(
-        self, probes: Array, k: int, effort: int, keys: Array, shown: Visibility
-    ) -> tuple[float, Array]:
+        self, probes: Array, k: int, effort: int, depth: int, shown: Visibility
+    ) -> Candidates:
         n_probes, n_lists, share = len(probes), len(self.file.sizes), effort / 25
-        points, squares = self._project_probes(probes)
-        margins = lists.Margins(k, share * squares, share)
-        if self.exact.measure is INNER_PRODUCT:
-            margins = lists.Margins(k, share * 4 * np.sqrt(squares), 0.0)
-        scratch = list_training.scratch(self.file.centres, n_probes, n_lists)
-        coded = byte_codes(points, signed=False)
-        job = lists.Search(self.file, shown, coded, Shortlist(keys), scratch)
+        wanted = np.zeros((n_lists, -(-n_probes // 32)), np.uint32)
+        scratch = list_training.scratch(self.file.centres, n_probes)
+        job = lists.Search(self.file, shown, wanted, scratch)
+        codes = np.empty((n_probes, self.file.entries.codes.shape[1]), np.int32)
+        steps, squares = np.empty((2, n_probes), np.float32)
+        head, entries = self.file.centres.codes.shape[1], 0
+        for block in pool.slices(0, n_probes, 24 * lists.GROUP):
+            points, squares[block] = self._project_probes(probes[block])
+            margins = lists.Margins(k, share * squares[block], share)
+            if self.exact.measure is INNER_PRODUCT:
+                margins = lists.Margins(k, share * 4 * np.sqrt(squares[block]), 0.0)
+            coded = byte_codes(points, signed=False)
+            codes[block], steps[block] = coded.codes, coded.steps
+            heads = coded._replace(codes=np.ascontiguousarray(coded.codes[:, :head]))
+            entries += lists.choose_lists(job, heads, margins, block.start)
+            pool.checkpoint()
 
-        entries, entry_cost = 0, 0.3 + points.shape[1] / 100
-        for block in pool.slices(0, n_probes, 32 * lists.GROUP):
-            entries += lists.choose_lists(job, margins, block.start, block.stop)
-            pool.checkpoint()
+        best, entry_cost = empty_shortlist(n_probes, depth), 0.3 + codes.shape[1] / 25
+        own = lists.Probes(codes, steps, np.full(n_probes, np.inf, np.float32), best)
         for block in pool.blocks(n_lists, entries / n_lists * entry_cost / 4):
-            lists.scan_lists(job, block.start, block.stop)
+            lists.scan_lists(job, own, block.start, block.stop)
             pool.checkpoint()
-        cost = (entries + n_probes * n_lists) * entry_cost + n_probes * (3000 + 30 * keys.shape[1])
-        return cost, (squares == np.inf).nonzero()[0]
+        cost = entries * entry_cost + n_probes * (3000 + n_lists * (0.5 + head / 30))
+        return Candidates(best.keys, cost, (squares == np.inf).nonzero()[0])
 
     def arrays(self) -> dict[str, Array]:
         file = self.file
@@ -77,8 +93,10 @@ class InvertedFile(Approximate):
             raise ValueError("its lists have impossible sizes")
         starts = np.append(0, np.cumsum(-(-sizes // MOST_LANES)))
         check_arrays((sizes, (len(sizes),), np.int64), (rows, (starts[-1] * MOST_LANES,), np.int32))
-        for panels, count in (centres, -(-len(sizes) // MOST_LANES)), (entries, starts[-1]):
-            check_arrays((panels.codes, (count, depth, MOST_LANES), np.int32))
+        head = min(centres.codes.shape[1], depth) or 1
+        shapes = (-(-len(sizes) // MOST_LANES), head), (starts[-1], depth)
+        for panels, (count, words) in zip((centres, entries), shapes, strict=True):
+            check_arrays((panels.codes, (count, words, MOST_LANES), np.int32))
             check_arrays(*((part, (count * MOST_LANES,), np.float32) for part in panels[1:]))
         file = Lists(centres, entries, rows, starts, sizes)
         return cls(flat, arrays["held_out"], project, file).restore_curves(arrays)

@@ -19,24 +19,21 @@ from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
 from fastml._runtime.vector import MOST_LANES, lanes_of
 
-_LISTS_PER_ROOT = 3.5
+_LISTS_PER_ROOT = 3.0
 _SAMPLE_PER_LIST = 48
-_ITERATIONS = 6
-_AXES_SAMPLE = 8192
+_ITERATIONS = 4
+_AXES_SAMPLE = 4096
 # The share of a row's square outside the kept axes that counts towards its distance. It is below
 # 1 because near rows agree there too.
 _OUTSIDE_SHARE = 0.55
 
 
-def scratch(centres: Panels, n_probes: int, n_lists: int) -> lists.Scratch:
+def scratch(centres: Panels, n_probes: int) -> lists.Scratch:
     return lists.Scratch(
         np.empty(max(n_probes, lists.GROUP), np.int64),
         np.empty((min(n_probes, lists.GROUP), len(centres.scales)), np.float32),
         np.empty(lists.FOLD, np.float32),
         aligned_zeros((BATCH, lanes_of(np.float32)), np.float32),
-        np.empty(BATCH, np.float32),
-        np.empty(BATCH, np.float32),
-        np.zeros((n_lists, -(-n_probes // 32)), np.uint32),
     )
 
 
@@ -48,8 +45,8 @@ def train(
     n_lists = round(_LISTS_PER_ROOT * math.sqrt(len(X)))
     others = rng.permutation(np.setdiff1d(np.arange(len(X)), held_out, assume_unique=True))
     pairs = neighbours.ravel(), held_out.repeat(neighbours.shape[1])
-    project = on_main_axes(flat, others[:_AXES_SAMPLE], pairs, rng)
-    sample = project(X[others[: _SAMPLE_PER_LIST * n_lists]]).points
+    project, head = on_main_axes(flat, others[:_AXES_SAMPLE], pairs, rng)
+    sample = project(X[others[: _SAMPLE_PER_LIST * n_lists]]).points[:, :head].copy()
     settings = lloyd.Settings(_ITERATIONS, 0.0, "drop", False, False)
     starts = sample[:n_lists].astype(np.float64)
     found = lloyd.lloyd(DensePoints(sample, n_lists), np.ones(len(sample)), starts, settings, rng)
@@ -60,20 +57,23 @@ def _fill(X: Array, project: Projection, values: Array) -> Lists:
     coded, n_lists = byte_codes(values, signed=True), len(values)
     order = np.append(np.arange(n_lists), np.full(-n_lists % MOST_LANES, -1))
     centres = _panels(coded.codes, coded.steps, coded.squares, order)
-    words = np.empty((len(X), coded.codes.shape[1]), np.int32)
+    words = np.empty((len(X), -(-len(project.axes) // 4)), np.int32)
     steps, biases = np.empty((2, len(X)), np.float32)
     homes = np.empty((len(X), 2), np.int32)
 
     def place(rows: slice) -> None:
         points, squares = project(X[rows])
-        work = scratch(centres, lists.GROUP, 0)
-        lists.place_rows(centres, values, points, byte_codes(points, False), work, homes[rows])
+        work = scratch(centres, lists.GROUP)
+        heads = np.ascontiguousarray(points[:, : values.shape[1]])
+        lists.place_rows(centres, values, heads, byte_codes(heads, False), work, homes[rows])
         own = byte_codes(points, signed=True)
         words[rows], steps[rows] = own.codes, own.steps
         outside = np.maximum(squares - own.true_squares, 0)
         biases[rows] = np.minimum(own.squares + _OUTSIDE_SHARE * outside, 1e35)
 
-    run_blocks(place, len(X), (n_lists / 300 + X.shape[1] / 80) * values.shape[1], label="build")
+    run_blocks(
+        place, len(X), n_lists * values.shape[1] / 300 + project.axes.size / 80, label="build"
+    )
     if project.measure is INNER_PRODUCT:
         biases[:], centres.biases[:n_lists] = 0, 0
 

@@ -23,6 +23,8 @@ from fastml._runtime.vector import MOST_LANES
 
 # The axes that are kept hold this share of the squared differences between neighbours.
 _KEPT_SHARE = 0.8
+# The first of them, which hold this share of their variance, are enough to choose lists by.
+_HEAD_SHARE = 0.9
 
 
 class Projected(NamedTuple):
@@ -108,28 +110,38 @@ def at_random(flat: Flat, count: int, rng: np.random.Generator) -> Projection:
 
 def on_main_axes(
     flat: Flat, sample: Array, pairs: tuple[Array, Array], rng: np.random.Generator
-) -> Projection:
-    """Project on enough principal axes of some rows to tell these pairs of near rows apart."""
+) -> tuple[Projection, int]:
+    """Project on enough principal axes of some rows to tell these pairs of near rows apart.
+
+    Also return the number of axes in the head, which hold most of the variance.
+    """
     screen = _frame_of(flat)
     rows, first, second = (
         screening.encode_rows(flat.measure, screen, flat.X[which]).codes
         for which in (sample, *pairs)
     )
-    axes = _main_axes(rows, first - second, rng)
-    return Projection(flat.measure, screen.centre, screen.scale, axes)
+    axes, head = _main_axes(rows, first - second, rng)
+    return Projection(flat.measure, screen.centre, screen.scale, axes), head
 
 
-def _main_axes(sample: Array, differences: Array, rng: np.random.Generator) -> Array:
-    """The axes are mixed by a rotation, so that bytes code them evenly."""
+def _main_axes(sample: Array, differences: Array, rng: np.random.Generator) -> tuple[Array, int]:
+    """The head and the rest are each mixed by a rotation, so that bytes code them evenly."""
     columns = np.ascontiguousarray(_without_outliers(sample).T)
     scatter = _products(columns, screening.pack_panels(columns))[:, : len(columns)]
     with blas.one_thread():
-        axes = np.linalg.eigh(scatter.astype(np.float64))[1].T[::-1]
-        energy = np.cumsum(np.square(_without_outliers(differences) @ axes.T).sum(axis=0))
-        needed = int(np.searchsorted(energy, _KEPT_SHARE * energy[-1])) + 1
-        count = min(-(-needed // (MOST_LANES // 2)) * (MOST_LANES // 2), len(axes))
-        mixing = np.linalg.qr(rng.normal(size=(count, count)))[0]
-        return (mixing @ axes[:count]).astype(np.float32)
+        variances, axes = (part.T[::-1] for part in np.linalg.eigh(scatter.astype(np.float64)))
+        axes = axes.astype(np.float32)
+        count = _enough(np.square(_without_outliers(differences) @ axes.T).sum(0), _KEPT_SHARE)
+        head = _enough(variances[:count], _HEAD_SHARE)
+        parts = [part for part in (axes[:head], axes[head:count]) if len(part)]
+        mixed = [np.linalg.qr(rng.normal(size=(len(part),) * 2))[0] @ part for part in parts]
+    return np.vstack(mixed, dtype=np.float32), head
+
+
+def _enough(energies: Array, share: float) -> int:
+    """Return the number of first energies that hold a share of all, in whole vectors."""
+    totals, step = np.cumsum(energies), MOST_LANES // 2
+    return min((int(totals.searchsorted(share * totals[-1])) // step + 1) * step, len(totals))
 
 
 def _without_outliers(rows: Array) -> Array:

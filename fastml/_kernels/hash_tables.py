@@ -1,11 +1,10 @@
-"""Approximate search by signatures: through hash tables, or by a scan where that is less work.
+"""Approximate search by signatures: through hash tables.
 
 A probe visits its own bucket in each table, and then buckets whose keys differ in the bits that it
 is least sure of (Lv et al., 2007). The angle between two rows is about pi times the share of their
 bits that differ, so with their norms that estimates a squared distance.
 """
 
-import math
 from typing import NamedTuple
 
 from fastml._kernels.collect import Visibility
@@ -26,8 +25,6 @@ from fastml._runtime.vector import (
 )
 
 WORDS = BITS // 64
-# A row that is reached through a table costs about as much as this many in a scan.
-SCAN_ADVANTAGE = 4
 
 
 class Tables(NamedTuple):
@@ -55,48 +52,43 @@ class Scratch(NamedTuple):
     found: Output
     unsure: Output  # by table: the key's bits, from the least sure
     spans: Output
+    counts: Output  # by probe: the rows that were scored
 
 
 @kernel
 def search(
     tables: Tables, shown: Visibility, probes: Probes, plan: Plan, scratch: Scratch, best: Shortlist
-) -> int:
-    """Return the work, in rows of a scan."""
-    work, n_rows = 0, len(tables.norms)
+) -> None:
     for p in range(len(probes.norms)):
-        count = 0
-        if plan.budget * SCAN_ADVANTAGE < n_rows:
-            count = _gather(tables, shown, probes, p, plan, scratch)
+        count = scratch.counts[p] = _gather(tables, shown, probes, p, plan, scratch)
         limit = best.limit(p)
         for i in range(count):
             ahead = scratch.found[unsigned(minimum(i + 16, count - 1))]
             prefetch(tables.signatures, ahead * WORDS)
             prefetch(tables.norms, ahead)
-            row = minimum(scratch.found[i] & 0x7FFFFFFF, n_rows - 1)  # whatever a file held
-            score = _score(tables, row, probes, p, plan)
+            # A damaged file can hold any number.
+            row = minimum(scratch.found[i] & 0x7FFFFFFF, len(tables.norms) - 1)
+            cosine = plan.cosines[_differing_bits(tables, row, probes, p)]
+            score = estimate(tables.norms[unsigned(row)], probes.norms[p], cosine)
             if score < limit:
                 best.offer(p, row, score)
                 limit = best.limit(p)
-        work += count * SCAN_ADVANTAGE
-        if count * 4 < plan.budget or best.score(p, plan.k - 1) == math.inf:  # the tables ran dry
-            work += n_rows
-            for row in range(n_rows):
-                score = _score(tables, row, probes, p, plan)
-                if score < limit and shown.shows(row):
-                    best.offer(p, row, score)
-                    limit = best.limit(p)
-    return work
 
 
 @helper
-def _score(tables: Tables, row: int, probes: Probes, p: int, plan: Plan) -> float:
+def _differing_bits(tables: Tables, row: int, probes: Probes, p: int) -> int:
     own, theirs, differing = probes.signatures[unsigned(p)], tables.signatures[unsigned(row)], 0
     differing += popcount(own[0] ^ theirs[0]) + popcount(own[1] ^ theirs[1])
     differing += popcount(own[2] ^ theirs[2]) + popcount(own[3] ^ theirs[3])
     differing += popcount(own[4] ^ theirs[4]) + popcount(own[5] ^ theirs[5])
     differing += popcount(own[6] ^ theirs[6]) + popcount(own[7] ^ theirs[7])
-    norm = tables.norms[unsigned(row)]
-    return norm * (norm + probes.norms[unsigned(p)] * plan.cosines[unsigned(differing)])
+    return unsigned(differing)
+
+
+@helper
+def estimate(norm: float, probe_norm: float, cosine: float) -> float:
+    """Return the squared distance less the probe's own square."""
+    return norm * (norm + probe_norm * cosine)
 
 
 @helper

@@ -1,10 +1,10 @@
 """Approximate search through an inverted file, on byte codes.
 
 A score is the squared distance less the probe's own square, or twice the negated inner product.
-Each probe first scans its nearest lists until it has k rows. It then takes further lists while
-(the gap from the last score) * sqrt(their number) is within a margin. That takes fewer rows
-than a fixed number or a fixed gap. The margin grows with the k-th distance, so hard probes and
-filtered ones look further. Those lists are scanned once, for all the probes that chose them.
+A probe takes its nearest lists until they hold k rows that it may see. It then takes further lists
+while (the gap from the last score) * sqrt(their number) is within a margin. That takes fewer rows
+than a fixed number or a fixed gap. The margin grows with that last distance, so hard probes and
+filtered ones look further. Each list is scanned once, for all the probes that chose it.
 """
 
 import math
@@ -18,15 +18,13 @@ from fastml._kernels.distances import fold
 from fastml._kernels.picking import append_bits, pop_least
 from fastml._kernels.shortlist import Shortlist
 from fastml._kernels.terms import PAIRED_RUN, PORTABLE_BYTES, PRODUCT, SQUARE, ZERO_CODES
-from fastml._kernels.tile import BATCH, TILE_ROWS, tile
+from fastml._kernels.tile import BATCH, TILE_ROWS, put_totals, tile
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     MOST_LANES,
     add_byte_products,
     bits,
-    byte_totals,
-    convert,
     fma,
     lanes,
     load,
@@ -46,7 +44,7 @@ from fastml._runtime.vector import (
 
 # The probes whose scores for every centre are held at a time.
 GROUP = 2 * TILE_ROWS
-FOLD = 256
+FOLD = 128
 # How much a second list is penalised for missing a row in the same direction as its first.
 _SPILL_PENALTY = 1.0
 _SPILL_CANDIDATES = 7
@@ -69,7 +67,7 @@ class Lists(NamedTuple):
 
 
 class Margins(NamedTuple):
-    """Probe p's margin is fixed[p] + share * (its k-th score)."""
+    """Probe p's margin is fixed[p] + share * (its last score)."""
 
     k: int
     fixed: Array
@@ -81,16 +79,12 @@ class Scratch(NamedTuple):
     scores: Output  # by probe of a group, and centre
     minima: Output
     totals: Output
-    limits: Output  # and the steps, of the probes in a batch
-    steps: Output
-    wanted: Output  # by list: a bit for each probe
 
 
 class Search(NamedTuple):
     lists: Lists
     visibility: Visibility
-    probes: Coded
-    shortlist: Shortlist
+    wanted: Output  # by list: a bit for each probe
     scratch: Scratch
 
 
@@ -115,47 +109,74 @@ def _score_centres(
 
 @helper
 def _products(panels: Array, at: int, probes: Array, chosen: Array, totals: Output) -> None:
-    panel, lane = panels[at // MOST_LANES], at % MOST_LANES
-    if len(chosen) > 2:
-        tile(PORTABLE_BYTES, probes, chosen, panel, lane, totals, 0)
-        return
-    for i in range(len(chosen)):  # the tile would do the work of six
-        total, depth = zeros(totals), len(panel)
-        for first in range(0, depth, PAIRED_RUN):
-            sums = offsets = zero_byte_sums()
-            for j in range(first, minimum(first + PAIRED_RUN, depth)):
-                signed = load(panel, j * MOST_LANES + lane)
-                sums = add_byte_products(sums, splat(probes, chosen[i] * depth + j), signed)
-                offsets = add_byte_products(offsets, zeros(panel) + ZERO_CODES, signed)
-            total = total + convert(byte_totals(sums - offsets), totals)
-        store(totals, i * lanes(totals), total)
+    panel, lane, left = panels[at // MOST_LANES], at % MOST_LANES, len(chosen) % TILE_ROWS
+    tiled = len(chosen) - (left if left <= 3 else 0)
+    if tiled < len(chosen):
+        _half_tile(probes, chosen[tiled:], panel, lane, totals[tiled:])
+    if tiled:
+        tile(PORTABLE_BYTES, probes, chosen[:tiled], panel, lane, totals, 0)
+
+
+@helper
+def _half_tile(probes: Array, chosen: Array, panel: Array, lane: int, totals: Output) -> None:
+    """The tile would do the work of six probes."""
+    depth, final = len(panel), len(chosen) - 1
+    p0, p1, p2 = chosen[0] * depth, chosen[minimum(1, final)] * depth, chosen[final] * depth
+    for first in range(0, depth, PAIRED_RUN):
+        t0 = t1 = t2 = offsets = zero_byte_sums()
+        for j in range(first, minimum(first + PAIRED_RUN, depth)):
+            signed = load(panel, j * MOST_LANES + lane)
+            offsets = add_byte_products(offsets, zeros(panel) + ZERO_CODES, signed)
+            t0 = add_byte_products(t0, splat(probes, p0 + j), signed)
+            t1 = add_byte_products(t1, splat(probes, p1 + j), signed)
+            t2 = add_byte_products(t2, splat(probes, p2 + j), signed)
+        put_totals(PORTABLE_BYTES, t0 - offsets, totals, 0, first)
+        put_totals(PORTABLE_BYTES, t1 - offsets, totals, lanes(totals), first)
+        put_totals(PORTABLE_BYTES, t2 - offsets, totals, 2 * lanes(totals), first)
 
 
 @kernel
-def choose_lists(job: Search, margins: Margins, start: int, stop: int) -> int:
-    """Scan the first lists of these probes and mark the rest. Return the entries in all of them."""
+def choose_lists(job: Search, heads: Coded, margins: Margins, offset: int) -> int:
+    """Mark the lists of the probes from `offset` on, and return the entries in all of them."""
     scratch, n_lists, entries = job.scratch, len(job.lists.sizes), 0
-    for first in range(start, stop, GROUP):
-        count = minimum(GROUP, stop - first)
-        _score_centres(job.lists.centres, job.probes, first, count, scratch)
+    for first in range(0, len(heads.codes), GROUP):
+        count = minimum(GROUP, len(heads.codes) - first)
+        _score_centres(job.lists.centres, heads, first, count, scratch)
         for p in range(first, first + count):
             scores, minima = scratch.scores[p - first], scratch.minima
             last = following = _fold_minima(scores, minima)
-            scratch.chosen[0] = p
-            while following < math.inf and job.shortlist.score(p, margins.k - 1) == math.inf:
+            missing = 2 * margins.k  # a row can be in two lists
+            while following < math.inf and missing > 0:
                 last = following
                 nearest, following = _pop_nearest(scores, minima, following)
-                entries += _scan_list(job, minimum(nearest, n_lists - 1), 1)
-            kth = job.shortlist.score(p, margins.k - 1)
-            limit = last + _widest_gap(minima, last, margins.fixed[p] + margins.share * kth)
-            for at in range(0, len(scores) if kth < math.inf else 0, lanes(scores)):
+                entries += _want(job, minimum(nearest, n_lists - 1), offset + p)
+                missing -= _visible(job, minimum(nearest, n_lists - 1), missing)
+            limit = last + _widest_gap(minima, last, margins.fixed[p] + margins.share * last)
+            for at in range(0, len(scores), lanes(scores)):
                 found = bits(load(scores, at) <= minimum(limit, 1e38))
                 while found:
-                    which = minimum(at + lowest_bit(found), n_lists - 1)
-                    scratch.wanted[which, p // 32] |= 1 << p % 32
-                    entries += job.lists.sizes[which]
+                    entries += _want(job, minimum(at + lowest_bit(found), n_lists - 1), offset + p)
                     found &= found - 1
     return entries
+
+
+@helper
+def _want(job: Search, which: int, probe: int) -> int:
+    job.wanted[which, probe >> 5] |= 1 << (probe & 31)
+    return job.lists.sizes[which]
+
+
+@helper
+def _visible(job: Search, which: int, enough: int) -> int:
+    """Count the entries of a list that may be found, until there are enough."""
+    count, start = job.lists.sizes[which], job.lists.starts[which] * MOST_LANES
+    if len(job.visibility.hidden_from):
+        count = 0
+        for at in range(start, start + job.lists.sizes[which]):
+            count += job.visibility.shows(job.lists.rows[at])
+            if count >= enough:
+                break
+    return count
 
 
 @helper
@@ -188,7 +209,7 @@ def _pop_nearest(scores: Output, minima: Output, least: float) -> tuple[int, flo
 def _widest_gap(minima: Array, last: float, margin: float) -> float:
     """Solve gap * sqrt(lists within it) = margin. The minima stand in for the lists."""
     low, high = 0.0, maximum(margin, 0.0)
-    for _ in range(9):
+    for _ in range(8):
         gap, count = (low + high) / 2, 1
         for j in range(0, FOLD, lanes(minima)):
             count += popcount(bits(load(minima, j) <= last + gap))
@@ -197,49 +218,51 @@ def _widest_gap(minima: Array, last: float, margin: float) -> float:
     return high
 
 
+class Probes(NamedTuple):
+    codes: Array
+    steps: Array
+    limits: Output  # those of the shortlist, close together
+    shortlist: Shortlist
+
+
 @kernel
-def scan_lists(job: Search, start: int, stop: int) -> None:
+def scan_lists(job: Search, probes: Probes, start: int, stop: int) -> None:
     """Scan these lists for the probes that chose them."""
-    wanted, n_probes = job.scratch.wanted, len(job.probes.codes)
+    wanted, chosen = job.wanted, job.scratch.chosen
     for which in range(start, stop):
         count = 0
         for word in range(wanted.shape[1]):
             count = append_bits(
-                wanted[which, word] + 0, 32 * word, n_probes, job.scratch.chosen, count
+                wanted[which, word] + 0, 32 * word, len(probes.codes), chosen, count
             )
-        if count:
-            _scan_list(job, which, count)
+        for first in range(0, count, BATCH):
+            _scan_list(job, probes, which, chosen[first : minimum(first + BATCH, count)])
 
 
 @subroutine
-def _scan_list(job: Search, which: int, count: int) -> int:
-    lists, scratch, shortlist = job.lists, job.scratch, job.shortlist
-    entries, totals, width = lists.entries, scratch.totals, lanes(scratch.totals)
-    start, panel_words = lists.starts[which] * MOST_LANES, entries.codes.shape[1] * MOST_LANES
-    for first in range(0, count, BATCH):
-        chosen = scratch.chosen[first : minimum(first + BATCH, count)]
-        limits, steps = scratch.limits, scratch.steps
+def _scan_list(job: Search, probes: Probes, which: int, chosen: Array) -> None:
+    lists, entries, totals = job.lists, job.lists.entries, job.scratch.totals
+    start, width, depth = lists.starts[which] * MOST_LANES, lanes(totals), entries.codes.shape[1]
+    for at in range(start, start + lists.sizes[which], width):
+        for word in range(0, depth * width, 16):
+            prefetch(entries.codes, (at + MOST_LANES) * depth + word)
+        prefetch(lists.rows, at + MOST_LANES)
+        _products(entries.codes, at, probes.codes, chosen, totals)
+        scales, biases, hit = load(entries.scales, at), load(entries.biases, at), 0
         for i in range(len(chosen)):
-            limits[i] = shortlist.limit(chosen[i])
-            steps[i] = job.probes.steps[chosen[i]]
-        for at in range(start, start + lists.sizes[which], width):
-            ahead = at // width * (panel_words * width // MOST_LANES) + panel_words
-            for word in range(0, panel_words * width // MOST_LANES if first == 0 else 0, 16):
-                prefetch(entries.codes, ahead + word)
-            _products(entries.codes, at, job.probes.codes, chosen, totals)
-            scales, biases = load(entries.scales, at), load(entries.biases, at)
-            for i in range(len(chosen)):
-                scores = fma(load(totals, i * width) * scales, splat(steps, i), biases)
-                found = bits(splat(limits, i) > scores)
-                if found:
-                    store(totals, i * width, scores)
-                    while found:
-                        lane, found = lowest_bit(found), found & (found - 1)
-                        row = lists.rows[unsigned(at + lane)] + 0
-                        if job.visibility.shows(row):
-                            shortlist.offer(chosen[i], row, totals[i, lane])
-                    limits[i] = shortlist.limit(chosen[i])
-    return lists.sizes[which] + 0
+            scores = fma(load(totals, i * width) * scales, splat(probes.steps, chosen[i]), biases)
+            store(totals, i * width, scores)
+            hit |= (bits(splat(probes.limits, chosen[i]) > scores) != 0) << i
+        while hit:
+            i, hit = lowest_bit(hit), hit & (hit - 1)
+            p = chosen[unsigned(i)]
+            found = bits(splat(probes.limits, p) > load(totals, i * width))
+            while found:
+                lane, found = lowest_bit(found), found & (found - 1)
+                row = lists.rows[unsigned(at + lane)] & 0x7FFFFFFF
+                if job.visibility.shows(row):
+                    probes.shortlist.offer(p, row, totals[unsigned(i), unsigned(lane)])
+            probes.limits[unsigned(p)] = probes.shortlist.limit(p)
 
 
 @kernel

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._kernels.collect import NO_ROW, Collector, Nearest, Visibility
+from fastml._kernels.collect import NO_ROW, Collector, Visibility
 from fastml._kernels.overlaps import InnerProduct
-from fastml._kernels.shortlist import row_of
 from fastml._kernels.sparse import Csr
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
@@ -283,21 +282,20 @@ def rerank(
     metric: InnerProduct,
     inverted: Postings,
     probes: Probes,
-    keys: Array,
+    rows: Array,
     dense: Output,
-    out: Nearest,
+    out: Output,
 ) -> None:
     """Give the candidates of a shortlist their distances, under a metric that never cancels."""
-    for p in range(len(keys)):
+    for p in range(len(rows)):
         for at in range(probes.rows.starts[p], probes.rows.starts[p + 1]):
             if probes.rows.columns[at] >= 0:
                 dense[probes.rows.columns[at]] = probes.rows.values[at]
-        for i in range(keys.shape[1]):
-            row = out.rows[p, i] = row_of(keys[p, i], len(inverted.rows.starts) - 1)
-            out.distances[p, i] = math.inf
+        for i in range(rows.shape[1]):
+            row, out[p, i] = rows[p, i], math.inf
             if row != NO_ROW:
                 overlap = _overlap(metric, inverted.rows, row, dense)
-                out.distances[p, i] = metric.distance(overlap, inverted.sizes[row], probes.sizes[p])
+                out[p, i] = metric.distance(overlap, inverted.sizes[row], probes.sizes[p])
         for at in range(probes.rows.starts[p], probes.rows.starts[p + 1]):
             if probes.rows.columns[at] >= 0:
                 dense[probes.rows.columns[at]] = 0

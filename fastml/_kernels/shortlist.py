@@ -9,72 +9,103 @@ from fastml._kernels.collect import NO_ROW
 from fastml._kernels.distances import Metric
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import minimum, prefetch, select, unsigned
+from fastml._runtime.vector import (
+    DOUBLES,
+    bits,
+    load_doubles,
+    maximum,
+    minimum,
+    prefetch,
+    select,
+    slide,
+    store,
+    unsigned,
+    zero_doubles,
+)
 
-# A key holds a float32 score in its high half, in a form that sorts as an int, and a row in its low
-# half. This one has an infinite score.
-EMPTY = 0x7F800000_FFFFFFFF
-_LOW_HALF = 0xFFFFFFFF
-# Re-ranking asks for rows this many candidates ahead, and for this many bytes of each.
-_AHEAD, _AHEAD_BYTES = 3, 4096
+# A key is a float64 score whose lowest bits are replaced by a row.
+_ROW_BITS = 2**31 - 1
+# Its score is infinite as a float32, and its row is past the last.
+EMPTY = float(np.int64(0x7FE00000_7FFFFFFF).view(np.float64))
+# So few keys are all rewritten for each new one, which is faster than finding its place.
+_FEW = 4 * DOUBLES
+# Re-ranking asks for rows about this many bytes ahead.
+_AHEAD_BYTES = 8192
+
+
+@helper
+def key_of(score: float, row: int) -> float:
+    return np.int64(np.float64(score).view(np.int64) & ~_ROW_BITS | row).view(np.float64)
+
+
+@helper
+def score_of(key: float) -> Any:
+    return np.float32(key_of(key, 0))
 
 
 class Shortlist(NamedTuple):
-    """Each probe's keys, in ascending order and without repeats."""
+    """Each probe's keys, in ascending order and without repeats, in whole vectors of DOUBLES."""
 
     keys: Output
+    depth: int  # the keys that count
 
     @helper
-    def score(self, probe: int, place: int) -> Any:
-        return np.int32(_flipped(self.keys[unsigned(probe), place] >> 32)).view(np.float32)
-
-    @helper
-    def limit(self, probe: int) -> float:
-        return self.score(probe, self.keys.shape[1] - 1)
+    def limit(self, probe: int) -> Any:
+        return score_of(self.keys[unsigned(probe), unsigned(self.depth - 1)])
 
     @helper
     def offer(self, probe: int, row: int, score: float) -> None:
-        keys = self.keys[unsigned(probe)]
-        key = _flipped(np.float32(score).view(np.int32) + 0) << 32 | row
-        at, size = 0, len(keys)
-        while size > 1:
-            half = size >> 1
-            at, size = select(keys[unsigned(at + half - 1)] < key, at + half, at), size - half
-        if key < keys[unsigned(at)]:
-            for i in range(len(keys) - 1, at, -1):
-                keys[unsigned(i)] = keys[unsigned(i - 1)]
-            keys[unsigned(at)] = key
-
-
-@helper
-def _flipped(word: Any) -> int:
-    """Reverse the order of negative floats' bits. Doing it twice undoes it."""
-    return word ^ ((word >> 63) & 0x7FFFFFFF)
-
-
-@helper
-def row_of(key: int, n_rows: int) -> int:
-    return key & _LOW_HALF if key & _LOW_HALF < n_rows else NO_ROW
+        keys, key = self.keys[unsigned(probe)], key_of(score, row)
+        first, span = 0, len(keys)
+        if span > _FEW:
+            size, span = span // DOUBLES, DOUBLES
+            while size > 1:
+                middle = first + (size >> 1) * DOUBLES
+                first = select(keys[unsigned(middle - 1)] < key, middle, first)
+                size -= size >> 1
+        is_there = 0
+        for at in range(first, first + span, DOUBLES):
+            is_there |= bits(load_doubles(keys, at) == key)
+        key, before = select(is_there != 0, EMPTY, key), zero_doubles() - math.inf
+        for at in range(first, len(keys), DOUBLES):
+            here = load_doubles(keys, at)
+            store(keys, at, maximum(slide(before, here), minimum(key, here)))
+            before = here
 
 
 @kernel
-def rerank(
-    metric: Metric, X: Array, probes: Array, keys: Array, distances: Output, rows: Output
-) -> None:
-    """Give each candidate its exact distance, in the order of the shortlist."""
-    depth, width = keys.shape[1], X.shape[1]
-    for p in range(len(keys)):
-        for i in range(depth):
-            rows[p, i] = row_of(keys[p, i], len(X))
-    for p in range(len(keys)):
+def rows_of(keys: Array, n_rows: int, rows: Output) -> None:
+    for p in range(len(rows)):
+        for i in range(rows.shape[1]):
+            row = np.float64(keys[p, i]).view(np.int64) & _ROW_BITS
+            rows[p, i] = select(row < n_rows, row, NO_ROW)
+
+
+@kernel
+def drop_unknown(known: Array, marks: Output, rows: Output) -> None:
+    """Keep only a probe's known rows, unless the first is NO_ROW. `marks` comes as zeros."""
+    for p in range(len(rows)):
+        if known[p, 0] == NO_ROW:
+            continue
+        for row in known[p]:
+            marks[row] = True
+        for i in range(rows.shape[1]):
+            if rows[p, i] != NO_ROW and not marks[rows[p, i]]:
+                rows[p, i] = NO_ROW
+        for row in known[p]:
+            marks[row] = False
+
+
+@kernel
+def rerank(metric: Metric, X: Array, probes: Array, rows: Array, out: Output) -> None:
+    """Give each candidate its exact distance. `rows` and `out` are flat, probe after probe."""
+    depth, width, line = len(rows) // len(probes), X.shape[1], 64 // X.itemsize
+    lead = minimum(1 + _AHEAD_BYTES // (width * X.itemsize), 16)
+    for p in range(len(probes)):
         summary = metric.summary(probes[p])
-        for i in range(depth):
-            is_over = i + _AHEAD >= depth
-            ahead = rows[
-                minimum(p + is_over, len(keys) - 1), (i + _AHEAD) % depth if is_over else i + _AHEAD
-            ]
-            for j in range(0, minimum(width, _AHEAD_BYTES // X.itemsize), 64 // X.itemsize):
-                prefetch(X, (ahead & _LOW_HALF) * width + j)
-            row = rows[p, i]
-            is_real = row != NO_ROW
-            distances[p, i] = metric.distance(X[row], probes[p], summary) if is_real else math.inf
+        for i in range(p * depth, (p + 1) * depth):
+            ahead = rows[minimum(i + lead, len(rows) - 1)]
+            for j in range(0 if ahead == NO_ROW else minimum(width // line + 1, 64)):
+                prefetch(X, ahead * width + j * line)
+            is_real = rows[i] != NO_ROW
+            out[i] = metric.distance(X[rows[i]], probes[p], summary) if is_real else math.inf

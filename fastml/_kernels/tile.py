@@ -52,17 +52,17 @@ def tile(
                 t4 = term.add(t4, splat(rows, r4 + j), probes)
                 t5 = term.add(t5, splat(rows, r5 + j), probes)
             at = i * width + column
-            _put(term, t0, out, at, first)
-            _put(term, t1, out, at + width, first)
-            _put(term, t2, out, at + 2 * width, first)
-            _put(term, t3, out, at + 3 * width, first)
-            _put(term, t4, out, at + 4 * width, first)
-            _put(term, t5, out, at + 5 * width, first)
+            put_totals(term, t0, out, at, first)
+            put_totals(term, t1, out, at + width, first)
+            put_totals(term, t2, out, at + 2 * width, first)
+            put_totals(term, t3, out, at + 3 * width, first)
+            put_totals(term, t4, out, at + 4 * width, first)
+            put_totals(term, t5, out, at + 5 * width, first)
         first = last
 
 
 @helper
-def _put(term: Term, totals: Vector, out: Output, at: int, first: int) -> None:
+def put_totals(term: Term, totals: Vector, out: Output, at: int, first: int) -> None:
     result = convert(term.finish(totals), out)
     store(out, at, term.join(load(out, at), result) if first else result)
 
