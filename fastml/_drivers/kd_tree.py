@@ -22,7 +22,7 @@ _ORDER_FROM_BYTES = 1 << 20
 _ORDER_FROM_PROBES = 4096
 
 
-def _levels(n_leaves: int) -> list[Array]:
+def node_levels(n_leaves: int) -> list[Array]:
     """Return the (low, high) of the nodes that have children, level by level from the root."""
     levels, nodes = [], np.array([[0, n_leaves]], np.int32)
     while len(nodes := nodes[nodes[:, 1] - nodes[:, 0] > 1]):
@@ -73,7 +73,7 @@ class KDTree:
     @classmethod
     def build(cls, measure: Measure, X: Array) -> Self:
         n_leaves, n_columns = -(-len(X) // LEAF), X.shape[1]
-        levels = _levels(n_leaves)
+        levels = node_levels(n_leaves)
         cloud = _split(X, levels)
         by_point = cloud.points.reshape(n_leaves, LEAF, n_columns)
         leaves = cloud.points.reshape(n_leaves, n_columns, LEAF)
@@ -141,11 +141,11 @@ class KDTree:
 
         @functools.cache
         def refitted() -> Tree:
-            return _fit_boxes(tree.leaves, tree.rows, visibility, _levels(len(tree.leaves)))
+            return _fit_boxes(tree.leaves, tree.rows, visibility, node_levels(len(tree.leaves)))
 
         order = None
         if n_probes >= _ORDER_FROM_PROBES and tree.leaves.nbytes >= _ORDER_FROM_BYTES:
-            order = _split(probes, _levels(-(-n_probes // LEAF))[:-2]).rows
+            order = _split(probes, node_levels(-(-n_probes // LEAF))[:-2]).rows
 
         def run(block: slice) -> None:
             which = block if order is None else order[block]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml._drivers import results, screening
 from fastml._drivers.flat import Flat, Scanner
-from fastml._drivers.kd_tree import KDTree, _levels
+from fastml._drivers.kd_tree import KDTree, node_levels
 from fastml._drivers.results import ALL_VISIBLE
 from fastml._drivers.screening import Measure
 from fastml._kernels import kd_search, scan
@@ -102,7 +102,7 @@ class TreeSearch(_Search):
 
     def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:
         first_rows = self.tree.first_rows + np.int32(len(groups))
-        if levels := _levels(len(first_rows)):
+        if levels := node_levels(len(first_rows)):
             low, high = np.concatenate(levels).T
             middles = (low + high + 1) >> 1
             bounds = np.minimum(np.column_stack([low, middles, high]) * LEAF, len(groups))

@@ -7,7 +7,7 @@ changed later has measured the other, so the top is the cheapest pair if its nea
 import math
 from typing import Any, NamedTuple, cast
 
-from fastml._kernels.collect import NO_ROW, Visibility, _sift
+from fastml._kernels.collect import NO_ROW, Visibility, sift
 from fastml._kernels.forest import Merges
 from fastml._kernels.kd_build import LEAF, Boxes, fit_boxes, middle
 from fastml._kernels.kd_search import STACK, Scratch, search
@@ -72,7 +72,7 @@ def merge_cheapest(
                 clusters.changed_at[a] = clusters.changed_at[b] = count
             saving = -_measure(clusters, tree, collector, scratch, a)
             clusters.measured_at[a], searches = count, searches - 1
-        _sift(heap.savings, heap.rows, 0, len(heap.rows), a, saving)
+        sift(heap.savings, heap.rows, 0, len(heap.rows), a, saving)
     return count
 
 

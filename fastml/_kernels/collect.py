@@ -50,7 +50,7 @@ class Nearest(NamedTuple):
     def keep(self, probe: int, row: int, distance: float) -> None:
         distances, rows = self.distances[unsigned(probe)], self.rows[unsigned(probe)]
         if len(rows) > _SORTED_UP_TO:
-            _sift(distances, rows, 0, len(rows), row, distance)
+            sift(distances, rows, 0, len(rows), row, distance)
             return
         at = 0
         for worse in range(1, len(rows)):
@@ -61,7 +61,7 @@ class Nearest(NamedTuple):
 
 
 @helper
-def _sift(distances: Output, rows: Output, at: int, size: int, row: int, distance: float) -> None:
+def sift(distances: Output, rows: Output, at: int, size: int, row: int, distance: float) -> None:
     """Replace the top of the heap that hangs from `at`."""
     while 2 * at + 1 < size:
         child = 2 * at + 1
@@ -85,7 +85,7 @@ def _sort_heap(distances: Output, rows: Output) -> None:
     for last in range(len(rows) - 1, 0, -1):
         distance, row = distances[last], rows[last]
         distances[last], rows[last] = distances[0], rows[0]
-        _sift(distances, rows, 0, last, row, distance)
+        sift(distances, rows, 0, last, row, distance)
 
 
 @kernel
@@ -177,5 +177,5 @@ def sort_groups(starts: Array, all_rows: Output, all_distances: Output) -> None:
         group = slice(starts[probe], starts[probe + 1])
         distances, rows = all_distances[group], all_rows[group]
         for at in range(len(rows) // 2 - 1, -1, -1):
-            _sift(distances, rows, at, len(rows), rows[at], distances[at])
+            sift(distances, rows, at, len(rows), rows[at], distances[at])
         _sort_heap(distances, rows)

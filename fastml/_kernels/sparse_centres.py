@@ -55,7 +55,7 @@ def measure_centres(centres: Centres) -> None:
 
 
 @subroutine
-def _by_differences(X: Csr, row: int, centres: Centres, c: int) -> float:
+def by_differences(X: Csr, row: int, centres: Centres, c: int) -> float:
     shared, rest, remainder = 0.0, centres.squares[c], centres.remainders[c]
     for at in range(X.starts[row], X.starts[row + 1]):
         centre = centres.by_column[unsigned(X.columns[unsigned(at)]), c]
@@ -69,7 +69,7 @@ def _by_differences(X: Csr, row: int, centres: Centres, c: int) -> float:
 @kernel
 def own_squares(X: Csr, rows: Array, labels: Array, centres: Centres, out: Output) -> None:
     for i in range(len(rows)):
-        out[i] = _by_differences(X, rows[i], centres, labels[i] + 0)
+        out[i] = by_differences(X, rows[i], centres, labels[i] + 0)
 
 
 @kernel
@@ -98,7 +98,7 @@ def all_squares(X: Csr, first: int, centres: Centres, out: Output) -> None:
             unsure = bits(squares * _CANCELLED > distances)
             while unsure:
                 centre = c + lowest_bit(unsure)
-                out[i, centre] = _by_differences(X, first + i, centres, centre)
+                out[i, centre] = by_differences(X, first + i, centres, centre)
                 unsure &= unsure - 1
 
 
