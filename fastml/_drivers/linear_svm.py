@@ -1,0 +1,113 @@
+"""Linear support vector machines: over weights w and an intercept b, minimise
+
+    (|w|^2 + (b / intercept_scaling)^2) / 2 + sum(costs * loss(targets - X @ w - b)).
+
+Coordinate descent on the dual is the quickest way for wide or small data, if it is well scaled. It
+gets about as long as Newton's method would need, which then finishes what is left.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._drivers.margin_design import SMALL, Design
+from fastml._drivers.margin_newton import Newton
+from fastml._kernels import dual_descent
+from fastml._kernels.margin_loss import Loss
+from fastml._runtime import blas
+from fastml._runtime.config import thread_count
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros, require_memory
+from fastml._runtime.pool import BLOCK_COST, checkpoint, run_all
+from fastml._runtime.progress import progress_bar
+
+# Up to so many columns, the Hessian costs no more than a few passes over the rows.
+_NARROW = 128
+
+
+class Settings(NamedTuple):
+    # 0 stands for no intercept.
+    intercept_scaling: float
+    # The share by which the objective may exceed its least value.
+    tol: float
+    max_iter: int
+    verbose: bool
+
+
+class Fitted(NamedTuple):
+    weights: Array
+    intercepts: Array
+    n_iter: int
+    has_converged: bool
+
+
+def train(
+    X: Any,
+    loss: Loss,
+    problem: Callable[[int], tuple[Array, Array]],
+    count: int,
+    settings: Settings,
+) -> Fitted:
+    """Solve `count` problems on the same rows. `problem` gives the targets and costs of each."""
+    require_memory(8 * (count + 12) * X.shape[1], f"The weights of {X.shape[1]:,} columns")
+    design, weights = Design(X), np.zeros((count, X.shape[1] + 1))
+    is_small = design.n_rows * design.n_columns <= SMALL
+
+    def work(number: int) -> tuple[int, bool]:
+        targets, costs = problem(number)
+        shares, n_passes, is_done = np.zeros(len(costs)), 0, not costs.any()
+        if not is_done and (is_small or design.n_columns > _NARROW):
+            n_passes, is_done = _descend(
+                design, loss, targets, costs, settings, weights[number], shares
+            )
+        if not is_done:
+            newton = Newton(design.centred, loss, targets, costs, settings.intercept_scaling)
+            with blas.one_thread():
+                n_passes, is_done = newton.solve(
+                    weights[number], shares, settings.tol, settings.max_iter
+                )
+        advance(1)
+        return n_passes, is_done
+
+    with progress_bar("linear SVM", count, settings.verbose) as advance:
+        is_serial = design.n_columns > _NARROW or count >= 2 * thread_count()
+        if is_serial and not is_small:
+            results = run_all(work, range(count))
+        else:
+            results = list(map(work, range(count)))
+    n_iter, has_converged = max(n for n, _ in results), all(is_done for _, is_done in results)
+    return Fitted(
+        np.ascontiguousarray(weights[:, :-1]), weights[:, -1].copy(), n_iter, has_converged
+    )
+
+
+def _descend(
+    design: Design,
+    loss: Loss,
+    targets: Array,
+    costs: Array,
+    settings: Settings,
+    weights: Array,
+    shares: Array,
+) -> tuple[int, bool]:
+    """Fill in the weights and shares. Return the number of passes, and whether they sufficed."""
+    table, order = aligned_zeros((len(costs), 4), np.float64), np.flatnonzero(costs)
+    table[:, dual_descent.TARGET], table[:, dual_descent.COST] = targets, costs
+    counts, sums = np.zeros(5, np.int64), np.zeros(4)
+    counts[dual_descent.N_ACTIVE], sums[dual_descent.CUT_OFF] = len(order), np.inf
+    state = dual_descent.Descent(table, order, weights, counts, sums, settings.intercept_scaling**2)
+    # What Newton's method costs, in passes of its own and in nanoseconds of Python.
+    passes, fixed = min(design.n_columns / 10, 60), 600_000
+    visit = 20 + design.row_cost
+    left = int((passes * len(order) + fixed / visit) * (1 if loss.is_squared else 4))
+    is_done = False
+    while left > 0 and not is_done and counts[dual_descent.N_PASSES] < settings.max_iter:
+        checkpoint()
+        visits = min(left, int(5 * BLOCK_COST / visit) + 1)
+        is_done = bool(
+            dual_descent.descend(design.rows, loss, state, settings.tol, settings.max_iter, visits)
+        )
+        left -= visits
+    shares[:] = table[:, dual_descent.SHARE]
+    return int(counts[dual_descent.N_PASSES]), is_done

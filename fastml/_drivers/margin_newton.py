@@ -1,0 +1,178 @@
+"""Newton's method for a linear support vector machine. Its pace does not depend on units.
+
+A squared loss is piecewise quadratic, so the method ends once it has found the right pieces. A
+hinge is rounded, ever more narrowly, about the latest dual coefficients: the method of multipliers.
+
+A point is (weights, intercept of the centred rows, intercept of the rows as given). A constraint
+ties the two intercepts, since substituting one for the other would bring the offsets back.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastml._drivers.margin_design import Design
+from fastml._kernels import margin_loss
+from fastml._kernels.margin_loss import SQUARE_WIDTH, Loss, State
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import checkpoint, run_blocks
+from fastml._runtime.vector import DOUBLES
+
+# With more columns, conjugate gradients take the place of a factorisation.
+MOST_FACTORED_COLUMNS = 1200
+_NARROWING = 0.25
+_MOST_CONJUGATE_STEPS = 500
+# A longer step would magnify the rounding in its direction.
+_LONGEST_STEP = 1000.0
+
+
+class Newton:
+    """With an `intercept_scaling` of 0 there is no intercept, and with inf it has no penalty."""
+
+    def __init__(
+        self, design: Design, loss: Loss, targets: Array, costs: Array, intercept_scaling: float
+    ) -> None:
+        self.design, self.loss, self.scaling = design, loss, intercept_scaling
+        self.state = State(*np.zeros((len(State._fields), -(-len(costs) // DOUBLES) * DOUBLES)))
+        self.state.targets[: len(costs)], self.state.costs[: len(costs)] = targets, costs
+        self.penalties = np.ones(design.n_columns + 2)
+        self.penalties[-2:] = 0, intercept_scaling**-2 if intercept_scaling else 0
+        self.tie = np.append(-design.centre, 1)
+        self.mean_cost = float(costs.mean())
+        # The objective can't be known better than this, for the rounding of the residuals.
+        self.noise = 1e-15 * float((costs * np.abs(targets) ** (1 + loss.is_squared)).sum())
+        self.counted, self.hessian, self.n_updates = np.empty(0), np.empty(0), 0
+
+    def solve(self, weights: Array, shares: Array, tol: float, max_iter: int) -> tuple[int, bool]:
+        """Improve the weights, which end with the intercept, and the shares in place.
+
+        Return the number of steps, and whether the objective is within a share `tol` of its least.
+        """
+        design, state, n = self.design, self.state, len(shares)
+        point = np.append(weights, weights[-1])
+        point[-2] += design.centre @ weights[:-1]
+        state.residuals[:], step, width = state.targets, 0.0, SQUARE_WIDTH
+        if weights.any():
+            design.multiply(point, state.speeds[:n])
+            step = 1.0
+        if not self.loss.is_squared:
+            state.anchors[:n] = shares
+            width = (
+                float(np.abs(state.targets - state.speeds) @ state.costs / state.costs.sum()) or 1.0
+            )
+        widths, pull = np.array([width, width]), np.zeros(len(point))
+        n_steps, is_close = 0, False
+        while True:
+            checkpoint()
+            losses, gap = self._over_rows(margin_loss.advance, step, widths)
+            goal = max(tol * (losses + self.penalties @ point**2 / 2), self.noise)
+            if (is_done := is_close and gap <= goal) or n_steps == max_iter:
+                break
+            moved = np.flatnonzero(state.changes != 0)
+            pull[:-1] += design.sum_rows(moved, state.changes[moved])
+            descent = pull - self.penalties * point
+            way = self._direction(descent, width)
+            decrement, step, n_steps = float(descent @ way), 0.0, n_steps + 1
+            if decrement > 0:
+                design.multiply(way, state.speeds[:n])
+                step = self._line_search(decrement, float(self.penalties @ way**2), width)
+                point += step * way
+            is_close, widths[0] = gap <= goal and decrement <= 0.1 * goal, width
+            if gap > goal and decrement <= 0.3 * gap and not self.loss.is_squared:
+                width = widths[1] = width * _NARROWING
+        weights[:-1], weights[-1], shares[:] = point[:-2], point[-1], state.shares[:n]
+        return n_steps, bool(is_done)
+
+    def _over_rows(self, kernel: Callable[..., None], *args: float | Array) -> list[float]:
+        def work(block: slice) -> Array:
+            kernel(self.loss, self.state, block.start, block.stop, *args, sums := np.empty(2))
+            return sums
+
+        parts = run_blocks(work, len(self.state.costs), 3, DOUBLES)
+        return sum(parts[1:], parts[0]).tolist()
+
+    def _line_search(self, decrement: float, penalty_curvature: float, width: float) -> float:
+        """Find a step at which the slope, which starts at -decrement, is about 0."""
+        low, high, step = 0.0, math.inf, 1.0
+        for _ in range(100):
+            rise, curvature = self._over_rows(margin_loss.probe, step, width)
+            slope = rise + step * penalty_curvature - decrement
+            if abs(slope) <= 0.05 * decrement or (slope < 0 and step == _LONGEST_STEP):
+                return step
+            low, high = (step, high) if slope < 0 else (low, step)
+            step -= slope / max(curvature + penalty_curvature, 1e-300)
+            if not low < step < min(high, 100 * low or high):
+                step = 4 * low if high == math.inf else math.sqrt(low * high) if low else high / 10
+            step = min(step, _LONGEST_STEP)
+        return low
+
+    def _direction(self, descent: Array, width: float) -> Array:
+        # This keeps the intercept's step finite when no loss is curved.
+        damping = 1e-8 * self.mean_cost / width
+        if self.design.n_columns > MOST_FACTORED_COLUMNS:
+            return self._by_conjugate_gradients(descent, width, damping)
+        self._update_hessian()
+        diagonal = self.hessian.diagonal() / width + self.penalties[:-1]
+        diagonal[-1] += damping
+        scales = np.abs(diagonal) ** -0.5
+        matrix = self.hessian * (scales / width) * scales[:, None]
+        matrix.flat[:: len(matrix) + 1] = 1 + 1e-14 * (1 + self.n_updates)  # outweigh rounding
+        sides = np.array([descent[:-1], self.tie]) * scales
+        free, tied = np.linalg.solve(matrix, sides.T).T * scales
+        return self._constrained(free, tied, descent[-1])[0]
+
+    def _update_hessian(self) -> None:
+        """Count the rows that have entered or left a curved piece, or all if that is as quick."""
+        curvatures, outer = self.state.curvatures, self.design.sum_outer_products
+        curved = np.flatnonzero(curvatures != 0)
+        changed = np.flatnonzero(curvatures != self.counted) if len(self.counted) else curved
+        if 2 * len(changed) + 100 >= len(curved):
+            self.hessian, self.n_updates = outer(curved, curvatures[curved]), 0
+        else:
+            entered, left = changed[curvatures[changed] > 0], changed[curvatures[changed] == 0]
+            self.hessian += outer(entered, curvatures[entered]) - outer(left, self.counted[left])
+            self.n_updates += 1
+        self.counted = curvatures.copy()
+
+    def _constrained(self, free: Array, tied: Array, last: float) -> tuple[Array, float]:
+        """Return the step that keeps the tie, and the tie's multiplier.
+
+        `free` and `tied` are the inverse Hessian times the descent and times the tie.
+        """
+        if self.scaling == math.inf:
+            return np.append(free, self.tie @ free), 0.0
+        square = self.scaling**2
+        multiplier = float((self.tie @ free - square * last) / (self.tie @ tied + square))
+        step = np.append(free - multiplier * tied, square * (last + multiplier))
+        step[-2] = step[-1] + self.design.centre @ step[:-2]  # the other form may cancel
+        return step, multiplier
+
+    def _by_conjugate_gradients(self, descent: Array, width: float, damping: float) -> Array:
+        curved = np.flatnonzero(self.state.curvatures != 0)
+        factors = self.state.curvatures[curved] / width
+        own = self.penalties.copy()
+        own[-2] = damping
+        inverse = 1 / (
+            self.design.sum_squares(self.state.curvatures[: self.design.n_rows] / width) + own[:-1]
+        )
+        tied, normal = inverse * self.tie, np.append(self.tie, -1)
+        way, search, rest = np.zeros(len(descent)), np.zeros(len(descent)), descent.copy()
+        product, gained = 1.0, 0.0
+        for count in range(1, _MOST_CONJUGATE_STEPS):
+            checkpoint()
+            guess, multiplier = self._constrained(inverse * rest[:-1], tied, rest[-1])
+            rest -= multiplier * normal
+            last_product, product = product, rest @ guess
+            if not product > 0:
+                break
+            search = guess + product / last_product * search
+            image = own * search
+            image[:-1] += self.design.sum_projections(curved, factors, search)
+            length = product / (search @ image)
+            way += length * search
+            rest -= length * image
+            gained += length * product
+            if count > 2 and count * length * product <= 0.1 * gained:  # Nash and Sofer's rule
+                break
+        return way
