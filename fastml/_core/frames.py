@@ -42,11 +42,11 @@ def numbers(frame: Any, name: str) -> Array:
         matrix = frame.to_numpy() if dtypes else np.empty(frame.shape)
         if matrix.dtype.kind in "fiu":
             return matrix
-    parts = [_floats(series, name) for series in frame.iter_columns()]
+    parts = [floats(series, name) for series in frame.iter_columns()]
     return np.array(parts, np.float32 if dtypes == {nw.Float32} else np.float64).T
 
 
-def _floats(series: Any, name: str) -> Array:
+def floats(series: Any, name: str) -> Array:
     import narwhals as nw
 
     try:
@@ -70,9 +70,12 @@ def objects(series: Any) -> Array:
 
 def each_column(frame: Any) -> Iterator[Array]:
     """Yield each column as numbers where it has no gaps, and else as Python objects."""
-    for series in frame.iter_columns():
-        is_plain = series.dtype.is_numeric() and not series.null_count()
-        yield series.to_numpy() if is_plain else objects(series)
+    return map(as_array, frame.iter_columns())
+
+
+def as_array(series: Any) -> Array:
+    is_plain = series.dtype.is_numeric() and not series.null_count()
+    return series.to_numpy() if is_plain else objects(series)
 
 
 def is_missing(value: Any) -> bool:

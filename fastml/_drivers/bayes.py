@@ -1,0 +1,156 @@
+"""Naive Bayes: log p(x, y) = log p(y) + the sum of log p(x_j | y) over the values that are there.
+
+Statistics are weighted sums, so those of two batches merge into exactly those of both.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastml._drivers.block_sums import sum_blocks
+from fastml._kernels import bayes
+from fastml._kernels.bayes import Batch, Normals
+from fastml._kernels.sparse import Csr
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros, require_memory
+from fastml._runtime.pool import WORTH_A_THREAD, checkpoint, run_all, run_blocks, slices
+from fastml._runtime.vector import DOUBLES
+
+# Stands in for log(0), which would turn a sum into NaN where it meets a count of 0.
+LEAST_LOG = -745.0
+
+
+def _part(batch: Batch, rows: slice) -> Batch:
+    return Batch(batch.codes[rows], batch.weights[rows])
+
+
+def _powers(X: Array, batch: Batch, centres: Array) -> Array:
+    def add(rows: slice) -> tuple[Array]:
+        sums = np.zeros((3, *centres.shape))
+        bayes.add_moments(X[rows], _part(batch, rows), centres, sums)
+        return (sums,)
+
+    return sum_blocks(add, len(X), 5 + 0.7 * X.shape[1], 3 * centres.size)[0]
+
+
+def _ratio(numerators: Array, denominators: Array) -> Array:
+    return numerators / np.where(denominators > 0, denominators, 1)
+
+
+def moments(X: Array, batch: Batch, n_classes: int) -> Array:
+    """Return the weight, the mean and the sum of squared deviations, each as classes x columns."""
+    require_memory(100 * n_classes * X.shape[1], "The moments of each class")
+    counts, totals, _ = _powers(X, batch, np.zeros((n_classes, X.shape[1])))
+    centres = _ratio(totals, counts)
+    _, totals, squares = _powers(X, batch, centres)
+    errors = _ratio(totals, counts)
+    return np.array([counts, centres + errors, (squares - totals * errors).clip(0)])
+
+
+def pooled(parts: Array) -> Array:
+    """Merge moments along their second axis (Chan, Golub and LeVeque, 1979)."""
+    counts, means, squares = parts
+    origin = np.take_along_axis(means, counts.argmax(0)[None], 0)[0]
+    count = counts.sum(0)
+    shift = _ratio((counts * (means - origin)).sum(0), count)
+    between = counts * (means - origin - shift) ** 2
+    return np.array([count, origin + shift, (squares + between).sum(0)])
+
+
+def normals(sums: Array, smoothing: float) -> tuple[Array, Array, Array, Array]:
+    """Return means, variances, what was added to each column's, and the columns that vary.
+
+    A class with no value in a column takes the column's own mean and variance.
+    """
+    count, mean, squares = pooled(sums)
+    variance = _ratio(squares, count)
+    varies = variance > np.maximum((4e-16 * mean) ** 2, 1e-305)
+    size = np.where(varies, variance, np.where(abs(mean) > 1e-150, mean**2, 1))
+    added = max(smoothing, 1e-30) * size
+    is_seen = (sums[0] > 0) & varies
+    variances = np.where(is_seen, _ratio(sums[2], sums[0]), variance) + added
+    means = np.where(is_seen, sums[1], np.where(count > 0, mean, np.nan))
+    return means, np.maximum(variances, 1e-307), added, varies
+
+
+def normal_scores(X: Array, means: Array, variances: Array, is_used: Array, priors: Array) -> Array:
+    """Return the log-priors plus the log densities of the columns that are used."""
+    n_classes, width = len(priors), X.shape[1]
+    table = aligned_zeros((3, n_classes, -(-width // DOUBLES) * DOUBLES), np.float64)
+    own = means, (2 * variances) ** -0.5, -0.5 * np.log(2 * math.pi * variances)
+    np.copyto(table[:, :, :width], own, where=is_used)
+    require_memory(8 * len(X) * n_classes, "The scores of these rows")
+    out, whole = np.empty((len(X), n_classes)), table[2].sum(1)
+
+    def fill(rows: slice) -> None:
+        row = aligned_zeros(table.shape[2:], np.float64)
+        bayes.normal_scores(X[rows], Normals(*table), priors, whole, row, out[rows])
+
+    run_blocks(fill, len(X), n_classes * (2 + 0.15 * width))
+    return out
+
+
+def class_sums(X: Any, batch: Batch, n_classes: int) -> Array:
+    """Return the weighted sum of each class's rows. Sparse rows must have no NaN."""
+    require_memory(40 * n_classes * X.shape[1], "The counts of each class")
+    sums = np.zeros((n_classes, X.shape[1]))
+    if isinstance(X, np.ndarray):
+        return _powers(X, batch, sums)[1].copy()
+
+    def add(classes: slice) -> None:
+        for rows in slices(0, X.shape[0], 1 + int(X.shape[0] * 2e7 / (X.nnz + 1))):
+            checkpoint()
+            part = Csr(X.indptr[rows.start : rows.stop + 1], X.indices, X.data)
+            bayes.add_sparse_rows(part, _part(batch, rows), classes.start, sums[classes])
+
+    # A thread takes whole classes, whose sums then stay in its cache.
+    size = n_classes if X.nnz < WORTH_A_THREAD else -(-n_classes // 32)
+    run_all(add, slices(0, n_classes, size))
+    return sums
+
+
+def _layout(sizes: dict[int, int]) -> tuple[Array, Array]:
+    return np.array(list(sizes), np.int64), np.cumsum([0, *sizes.values()], dtype=np.int64)
+
+
+def category_counts(X: Array, batch: Batch, n_classes: int, sizes: dict[int, int]) -> list[Array]:
+    """Return classes x categories for each column of `sizes`, which gives its number of codes."""
+    columns, starts = _layout(sizes)
+    require_memory(40 * n_classes * int(starts[-1]), "The counts of each class in each category")
+
+    def add(rows: slice) -> tuple[Array]:
+        counts = np.zeros((starts[-1], n_classes))
+        bayes.count_codes(X[rows], _part(batch, rows), columns, starts, counts)
+        return (counts,)
+
+    counts = sum_blocks(add, len(X), 2 + 3 * len(sizes), int(starts[-1]) * n_classes + 1)[0]
+    return np.split(counts.T, starts[1:], axis=1)[:-1]
+
+
+def category_scores(X: Array, logs: dict[int, Array], n_classes: int) -> Array:
+    """Return the sums of logs[column][class, code]."""
+    columns, starts = _layout({column: own.shape[1] for column, own in logs.items()})
+    if not ((columns >= 0) & (columns < X.shape[1])).all():
+        raise ValueError(f"The model has categories for columns that X, of {X.shape[1]}, lacks.")
+    table = np.zeros((starts[-1], -(-n_classes // DOUBLES) * DOUBLES))
+    table[:, :n_classes] = np.hstack([np.empty((n_classes, 0)), *logs.values()]).T.clip(LEAST_LOG)
+    require_memory(8 * len(X) * table.shape[1], "The scores of these rows")
+    out = np.empty((len(X), n_classes))
+
+    def fill(rows: slice) -> None:
+        sums = np.empty((rows.stop - rows.start, table.shape[1]))
+        bayes.code_scores(X[rows], columns, starts, table, sums)
+        out[rows] = sums[:, :n_classes]
+
+    run_blocks(fill, len(X), 5 + len(logs) * (1 + n_classes / 8))
+    return out
+
+
+def log_shares(counts: Array, alpha: Any) -> Array:
+    """Return the logs of each row's smoothed shares; equal ones where there is nothing to share."""
+    smoothed = counts + alpha
+    smoothed[smoothed.sum(-1) == 0] = 1
+    smoothed /= smoothed.sum(-1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        return np.log(smoothed, out=smoothed)

@@ -1,0 +1,166 @@
+"""Fitted trees as plain arrays, and the journeys of rows down them.
+
+Only leaves keep statistics. Those of the other nodes follow from them (tree_summary.py).
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastml._kernels import descend, tree_layout
+from fastml._kernels.checks import count_outside
+from fastml._kernels.descend import BATCH, Forest, Nodes, Task
+from fastml._kernels.sparse import as_csr
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import WORTH_A_THREAD, run_all, run_with_progress, slices
+
+# A categorical split has an integer detail in the bits of its threshold. A leaf is its own child,
+# with an infinite threshold.
+NODE = np.dtype([("threshold", np.float64), ("column", np.int32), ("child", np.int32)])
+_NO_TOTALS, _NO_ENDS = np.empty((0, 0)), np.empty((0, 0), np.int32)
+_STEP_COST = 2
+_BLOCK_VALUES = 2**21
+
+
+class Tree(NamedTuple):
+    nodes: Array
+    values: Array  # shares of classes, or means of outputs
+    members: Array  # lists of categories
+    rules: Array  # for each node: a constant of tree_layout
+    slots: Array  # for each node where rows can end: its row of values, or ~class
+    sizes: Array  # for each leaf: its rows,
+    weights: Array  # their weight,
+    impurities: Array  # and in regression their impurity
+    kept_targets: Array  # the rows of the impure leaves, one leaf after another, for quantiles
+    kept_shares: Array
+
+    @property
+    def is_leaf(self) -> Array:
+        return self.nodes["child"] == np.arange(len(self.nodes))
+
+    @property
+    def details(self) -> Array:
+        return self.nodes["threshold"].view(np.int64)
+
+
+class Trees:
+    """Trees laid end to end.
+
+    `edges` bound each output's classes among the values, and are empty in regression. `uses_logs`
+    says whether impurity is entropy or Poisson deviance.
+    """
+
+    def __init__(
+        self, joined: Tree, starts: Array, n_columns: int, edges: Array, uses_logs: bool
+    ) -> None:
+        self.joined, self.starts, self.n_columns = joined, starts, n_columns
+        self.edges, self.uses_logs = edges, uses_logs
+        views = (joined.nodes.view(dtype) for dtype in (np.float64, np.int64, np.int32))
+        nodes = Nodes._make((*views, joined.rules, joined.members))
+        self.forest = Forest(starts, nodes, joined.slots, joined.values)
+        self._has_only_thresholds = joined.rules.max() <= tree_layout.MISSING_RIGHT
+        self._row_cost = _STEP_COST * (len(joined.nodes) // len(self) + 8).bit_length() * len(self)
+
+    @classmethod
+    def join(cls, trees: Sequence[Tree], n_columns: int, edges: Array, uses_logs: bool) -> Self:
+        lengths = [[0] * len(Tree._fields), *([len(part) for part in tree] for tree in trees)]
+        joined = (
+            Tree._make(map(np.concatenate, zip(*trees, strict=True))) if trees[1:] else trees[0]
+        )
+        return cls(joined, np.cumsum(lengths, axis=0, dtype=np.int64), n_columns, edges, uses_logs)
+
+    def like(self, trees: Sequence[Tree]) -> Self:
+        return self.join(trees, self.n_columns, self.edges, self.uses_logs)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, number: int) -> Tree:
+        bounds = zip(self.joined, self.starts[number], self.starts[number + 1], strict=True)
+        return Tree._make(part[start:stop] for part, start, stop in bounds)
+
+    def each(self) -> list[Tree]:
+        return [self[number] for number in range(len(self))]
+
+    def state(self) -> dict[str, Any]:
+        names = ("starts", "n_columns", "edges", "uses_logs")
+        return self.joined._asdict() | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Whatever the state holds, no kernel will be led out of bounds."""
+        joined = Tree._make(np.asarray(state[name]) for name in Tree._fields)
+        starts, edges = np.asarray(state["starts"]), np.asarray(state["edges"])
+        lengths, width = np.diff(starts, axis=0), joined.values.shape[1]
+        indexed = (*joined[:5], starts, edges)
+        is_sound = (
+            [part.dtype for part in indexed] == [NODE, "f8", "i4", "u1", "i4", "i8", "i8"]
+            and [part.ndim for part in indexed] == [1, 2, 1, 1, 1, 2, 1]
+            and not starts[0].any()
+            and starts[-1].tolist() == [len(part) for part in joined]
+            and (starts >= 0).all()
+            and (lengths >= 0).all()
+            and lengths[:, descend.NODES].min() > 0
+            and len(joined.nodes) == len(joined.rules) == len(joined.slots)
+            and width > 0
+            and (len(edges) == 0 or (edges[[0, -1]].tolist() == [0, width] and edges.min() >= 0))
+            and (np.diff(edges) > 0).all()
+        )
+        trees = cls(joined, starts, int(state["n_columns"]), edges, bool(state["uses_logs"]))
+        if not is_sound or descend.count_faults(trees.forest, trees.n_columns):
+            raise ValueError("its trees are not consistent")
+        return trees
+
+    def totals(self, X: Any, votes: bool = False) -> Array:
+        """Return each row's sum of values, or of votes, over the trees."""
+        require_memory(8 * X.shape[0] * self.joined.values.shape[1], "The predictions")
+        totals = np.zeros((X.shape[0], self.joined.values.shape[1]))
+        self.add_totals(X, None, votes, totals)
+        return totals
+
+    def add_totals(self, X: Any, is_chosen: Array | None, votes: bool, totals: Array) -> None:
+        action = descend.ADD_VOTE if votes else descend.ADD_VALUES
+        self._descend(X, is_chosen, action, totals, _NO_ENDS)
+
+    def ends(self, X: Any, is_chosen: Array | None = None) -> Array:
+        """Return the node at which each row ends, as trees x rows."""
+        require_memory(4 * len(self) * X.shape[0], "The leaves of these rows")
+        ends = np.zeros((len(self), X.shape[0]), np.int32)
+        self._descend(X, is_chosen, descend.NOTE_NODE, _NO_TOTALS, ends)
+        return ends
+
+    def _descend(
+        self, X: Any, is_chosen: Array | None, action: int, totals: Array, ends: Array
+    ) -> None:
+        (n_rows, width), is_dense = X.shape, isinstance(X, np.ndarray)
+        if width != self.n_columns:
+            raise ValueError(f"X has {width} columns, and the trees know of {self.n_columns}.")
+
+        def work(block: slice) -> None:
+            first, stop = block.start, block.stop
+            rows = np.arange(first, stop)
+            rows = rows if is_chosen is None else rows[is_chosen[block]]
+            values = X[block].reshape(-1) if is_dense else X.data[X.indptr[first] : X.indptr[stop]]
+            is_plain = self._has_only_thresholds and not count_outside(values, np.inf, 1)
+            batch = np.empty((5, BATCH + 64), np.int32)
+            task = Task(action, int(is_plain), self.edges, totals, ends, batch)
+            if is_dense:
+                descend.descend_dense(values, width, first, rows, self.forest, task)
+            else:
+                lines = np.arange(min(_BLOCK_VALUES // 2 // width + 1, BATCH, stop - first))
+                dense = np.zeros(len(lines) * width, X.dtype)
+                descend.descend_sparse(as_csr(X), dense, lines, rows, self.forest, task)
+
+        stored = width if is_dense else X.nnz // n_rows + 1
+        row_cost = self._row_cost + stored / 2
+        if n_rows * row_cost < WORTH_A_THREAD:
+            work(slice(0, n_rows))
+            return
+        # Each block reads all the trees, so blocks are as large as the cache and Ctrl-C allow.
+        size = 1 + min(n_rows // 4, _BLOCK_VALUES // stored, int(4e7 / row_cost))
+        if len(self) > 1:
+            run_with_progress(work, slices(0, n_rows, size), "Predicting")
+        else:
+            run_all(work, slices(0, n_rows, size))

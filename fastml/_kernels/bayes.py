@@ -1,0 +1,110 @@
+"""Sums by class, and log-likelihoods in which a missing value has no part."""
+
+from typing import NamedTuple
+
+from fastml._kernels.sparse import Csr
+from fastml._runtime.kernel import kernel
+from fastml._runtime.kinds import Array, Output
+from fastml._runtime.vector import (
+    DOUBLES,
+    fma,
+    load_doubles,
+    maximum,
+    reduce_sum,
+    select,
+    store,
+    unsigned,
+    zero_doubles,
+)
+
+
+class Batch(NamedTuple):
+    codes: Array  # each row's class
+    weights: Array
+
+
+@kernel
+def add_moments(X: Array, batch: Batch, centres: Array, sums: Output) -> None:
+    """Add to sums[p, class] the weighted p-th powers of X - centres[class], for p up to 2."""
+    for i in range(len(X)):
+        code, weight, row = batch.codes[i], batch.weights[i], X[i]
+        centre, counts, firsts, seconds = centres[code], sums[0, code], sums[1, code], sums[2, code]
+        for j in range(len(row)):
+            is_present = row[j] == row[j]
+            deviation = select(is_present, row[j] - centre[j], 0.0)
+            counts[j] += select(is_present, weight, 0.0)
+            firsts[j] += weight * deviation
+            seconds[j] += weight * deviation * deviation
+
+
+@kernel
+def add_sparse_rows(X: Csr, batch: Batch, first_class: int, sums: Output) -> None:
+    """Add the weighted rows of len(sums) classes."""
+    for i in range(len(batch.codes)):
+        if first_class <= batch.codes[i] < first_class + len(sums):
+            own, weight = sums[batch.codes[i] - first_class], batch.weights[i]
+            columns = X.columns[X.starts[i] : X.starts[i + 1]]
+            values = X.values[X.starts[i] : X.starts[i + 1]]
+            for at in range(len(columns)):
+                own[unsigned(columns[at])] += weight * values[at]
+
+
+class Normals(NamedTuple):
+    """Classes x columns, padded with zeros: log density = peak - ((x - mean) * scale)^2."""
+
+    means: Array
+    scales: Array
+    peaks: Array
+
+
+@kernel
+def normal_scores(
+    X: Array, normals: Normals, priors: Array, whole: Array, row: Output, out: Output
+) -> None:
+    """`whole` is each class's sum of peaks. `row` is as wide as the normals, and comes as zeros."""
+    means, scales, width = normals.means, normals.scales, len(row)
+    for i in range(len(X)):
+        n_gaps = 0
+        for j in range(X.shape[1]):
+            row[j] = X[i, j]
+            n_gaps += X[i, j] != X[i, j]
+        for code in range(len(means)):
+            total, first = zero_doubles(), code * width
+            if n_gaps:
+                for j in range(0, width, DOUBLES):
+                    z = load_doubles(row, j) - load_doubles(means, first + j)
+                    z = z * load_doubles(scales, first + j)
+                    term = z * z - load_doubles(normals.peaks, first + j)
+                    total = total + select(z == z, term, 0.0)
+            else:
+                for j in range(0, width, DOUBLES):
+                    z = load_doubles(row, j) - load_doubles(means, first + j)
+                    z = z * load_doubles(scales, first + j)
+                    total = fma(z, z, total)
+            score = (0.0 if n_gaps else whole[code]) - reduce_sum(total)
+            out[i, code] = priors[code] + maximum(score, -1e300)
+
+
+@kernel
+def count_codes(X: Array, batch: Batch, columns: Array, starts: Array, counts: Output) -> None:
+    """counts is categories x classes, and those of columns[j] begin at starts[j]."""
+    for i in range(len(X)):
+        code, weight = unsigned(batch.codes[i]), batch.weights[i]
+        for j in range(len(columns)):
+            value = X[i, unsigned(columns[j])]
+            if value == value:
+                counts[unsigned(starts[j] + int(value)), code] += weight
+
+
+@kernel
+def code_scores(X: Array, columns: Array, starts: Array, logs: Array, out: Output) -> None:
+    """`logs` is laid out as those counts, with padded rows. A code past the last adds nothing."""
+    width = logs.shape[1]
+    for i in range(len(X)):
+        for first in range(0, width, DOUBLES):
+            total = zero_doubles()
+            for j in range(len(columns)):
+                at = starts[j] + X[i, unsigned(columns[j])]
+                if starts[j] <= at < starts[j + 1]:
+                    total = total + load_doubles(logs, int(at) * width + first)
+            store(out, i * width + first, total)

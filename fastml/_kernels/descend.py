@@ -1,0 +1,219 @@
+"""Send rows down trees.
+
+A batch of rows takes one step together, with no branch, so their loads overlap. A leaf is its own
+child. Every few steps, the rows that no longer move leave the batch.
+"""
+
+from typing import NamedTuple
+
+from fastml._kernels import tree_layout as layout
+from fastml._kernels.sparse import Csr
+from fastml._runtime.kernel import helper, kernel, subroutine
+from fastml._runtime.kinds import Array, Output
+from fastml._runtime.vector import bits, lanes, load, lowest_bit, minimum, select, unsigned
+
+BATCH = 256
+# What to do where a row ends.
+ADD_VALUES, ADD_VOTE, NOTE_NODE = range(3)
+# The columns of Forest.starts: where each tree begins in the arrays of that kind.
+NODES, VALUES, MEMBERS = range(3)
+
+
+class Nodes(NamedTuple):
+    """Three views of records: a threshold or an integer detail, a column and a first child."""
+
+    thresholds: Array
+    details: Array
+    links: Array
+    rules: Array
+    members: Array
+
+    @helper
+    def part(self, starts: Array, tree: int) -> "Nodes":
+        first, stop = starts[tree, NODES], starts[tree + 1, NODES]
+        return Nodes(
+            self.thresholds[2 * first : 2 * stop],
+            self.details[2 * first : 2 * stop],
+            self.links[4 * first : 4 * stop],
+            self.rules[first:stop],
+            self.members[starts[tree, MEMBERS] : starts[tree + 1, MEMBERS]],
+        )
+
+    @helper
+    def column(self, node: int) -> int:
+        return self.links[unsigned(4 * node + 2)]
+
+    @helper
+    def child(self, node: int) -> int:
+        return self.links[unsigned(4 * node + 3)]
+
+    @helper
+    def follow(self, node: int, value: float) -> int:
+        """Return the node to which this value leads."""
+        rule, detail = self.rules[unsigned(node)], self.details[unsigned(2 * node)]
+        key = int(select(value >= 0, minimum(value, 2.0**31) + 1, 0.0))
+        if rule >= layout.SET_LISTED:
+            place = _place(self.members, detail, key)
+            if rule == layout.MULTIWAY:
+                return self.child(node) + place if place >= 0 else node + 0
+            return self.child(node) + (place >= 0)
+        is_right = (value > self.thresholds[unsigned(2 * node)]) | (value != value) & rule
+        is_member = detail >> minimum(key, 63) & 1
+        return self.child(node) + select(rule == layout.SET_OF_BITS, is_member, is_right)
+
+
+class Forest(NamedTuple):
+    starts: Array
+    nodes: Nodes
+    slots: Array  # for a node where rows end: its row of values, or ~class if that has them all
+    values: Array
+
+
+class Task(NamedTuple):
+    action: int
+    is_plain: int  # only thresholds are met, and no NaN
+    edges: Array  # of each output's classes among the values
+    totals: Output  # rows x values
+    ends: Output  # trees x rows
+    batch: Output  # int32: nodes now and a step ago, each one's row, its offset in X, and the ends
+
+
+@subroutine
+def _place(members: Array, start: int, key: int) -> int:
+    """Return a key's place in a list, or -1."""
+    at, size = start + 1, members[start] + 0
+    while size > 1:
+        half = size >> 1
+        at, size = select(members[unsigned(at + half)] <= key, at + half, at), size - half
+    return at - start - 1 if members[at] == key else -1
+
+
+@subroutine
+def _step(X: Array, nodes: Nodes, is_plain: int, offsets: Array, old: Array, new: Output) -> None:
+    if is_plain:
+        for i in range(len(offsets)):
+            node = old[i]
+            value = X[unsigned(offsets[i] + nodes.column(node))]
+            new[i] = nodes.child(node) + (value > nodes.thresholds[unsigned(2 * node)])
+    else:
+        for i in range(len(offsets)):
+            new[i] = nodes.follow(old[i], X[unsigned(offsets[i] + nodes.column(old[i]))] * 1.0)
+
+
+@helper
+def _descend(X: Array, width: int, origin: int, rows: Array, nodes: Nodes, task: Task) -> None:
+    """Note in the batch where each row ends. X is flat, and begins with row `origin`."""
+    batch, count = task.batch, len(rows)
+    now, before, owners, offsets, ends = batch[0], batch[1], batch[2], batch[3], batch[4]
+    for i in range(count):
+        now[i], owners[i], offsets[i] = 0, i, (rows[i] - origin) * width
+    while count:
+        for _ in range(3):
+            _step(X, nodes, task.is_plain, offsets[:count], now, before)
+            _step(X, nodes, task.is_plain, offsets[:count], before, now)
+        n_moving = 0
+        for first in range(0, count, 64):
+            moving = 0
+            for at in range(0, 64, lanes(now)):
+                moving |= bits(load(now, first + at) != load(before, first + at)) << at
+            inside = -1 if count - first >= 64 else (1 << count - first) - 1
+            ended, moving = ~moving & inside, moving & inside
+            while ended:
+                i = unsigned(first + lowest_bit(ended))
+                ends[unsigned(owners[i])], ended = now[i], ended & (ended - 1)
+            while moving:
+                i, to = unsigned(first + lowest_bit(moving)), unsigned(n_moving)
+                now[to], owners[to], offsets[to] = now[i], owners[i], offsets[i]
+                moving, n_moving = moving & (moving - 1), n_moving + 1
+        count = n_moving
+
+
+@helper
+def likeliest(shares: Array, start: int, stop: int) -> int:
+    best = start
+    for code in range(start + 1, stop):
+        best = code if shares[code] > shares[best] else best
+    return best
+
+
+@subroutine
+def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
+    ends = task.batch[4, : len(rows)]
+    if task.action == NOTE_NODE:
+        for i in range(len(ends)):
+            task.ends[tree, rows[i]] = ends[i]
+        return
+    slots = forest.slots[forest.starts[tree, NODES] :]
+    values, totals, own = forest.values[forest.starts[tree, VALUES] :], task.totals, task.batch[0]
+    for i in range(len(ends)):
+        own[i] = slots[unsigned(ends[i])]
+    for i in range(len(ends)):
+        row, slot = unsigned(rows[i]), own[i]
+        if slot < 0:
+            totals[row, unsigned(~slot)] += 1.0
+        elif task.action == ADD_VOTE:
+            for output in range(len(task.edges) - 1):
+                code = likeliest(values[slot], task.edges[output], task.edges[output + 1])
+                totals[row, code] += 1.0
+        else:
+            for j in range(values.shape[1]):
+                totals[row, j] += values[unsigned(slot), j]
+
+
+@kernel
+def descend_dense(
+    X: Array, width: int, origin: int, rows: Array, forest: Forest, task: Task
+) -> None:
+    for tree in range(len(forest.starts) - 1):
+        nodes = forest.nodes.part(forest.starts, tree)
+        for first in range(0, len(rows), BATCH):
+            some = rows[first : first + BATCH]
+            _descend(X, width, origin, some, nodes, task)
+            _record(forest, tree, some, task)
+
+
+@kernel
+def descend_sparse(
+    X: Csr, dense: Output, lines: Array, rows: Array, forest: Forest, task: Task
+) -> None:
+    """`dense` is len(lines) rows of zeros, end to end, and `lines` counts from 0."""
+    first, width = 0, len(dense) // len(lines)
+    while first < len(rows):
+        some = rows[first : first + len(lines)]
+        _scatter(X, some, 1.0, width, dense)
+        for tree in range(len(forest.starts) - 1):
+            nodes = forest.nodes.part(forest.starts, tree)
+            _descend(dense, width, 0, lines[: len(some)], nodes, task)
+            _record(forest, tree, some, task)
+        _scatter(X, some, 0.0, width, dense)
+        first += len(lines)
+
+
+@helper
+def _scatter(X: Csr, rows: Array, is_shown: float, width: int, dense: Output) -> None:
+    for i in range(len(rows)):
+        for at in range(X.starts[rows[i]], X.starts[rows[i] + 1]):
+            dense[i * width + X.columns[at]] = X.values[at] if is_shown else 0.0
+
+
+@kernel
+def count_faults(forest: Forest, n_columns: int) -> int:
+    """Count the nodes that would lead a row out of bounds or round in circles."""
+    faults, starts = 0, forest.starts
+    for tree in range(len(starts) - 1):
+        nodes, slots = forest.nodes.part(starts, tree), forest.slots[starts[tree, NODES] :]
+        n_values, members = starts[tree + 1, VALUES] - starts[tree, VALUES], nodes.members
+        for node in range(len(nodes.rules)):
+            rule, detail, child = nodes.rules[node], nodes.details[2 * node], nodes.child(node)
+            n_children = 2
+            if rule >= layout.SET_LISTED:
+                if not (0 <= detail < len(members) and 0 < members[detail] < len(members) - detail):
+                    return 1
+                n_children = members[detail] if rule == layout.MULTIWAY else 2
+            is_leaf = (child == node) & (rule == 0) & (nodes.thresholds[2 * node] > 1e300)
+            is_inner = (node < child) & (child + n_children <= len(nodes.rules))
+            has_value = (-forest.values.shape[1] <= slots[node]) & (slots[node] < n_values)
+            has_column = (nodes.column(node) >= 0) & (nodes.column(node) < n_columns)
+            can_end = is_leaf | (rule == layout.MULTIWAY)
+            faults += not ((is_leaf | is_inner) & has_column & (has_value | (not can_end)))
+    return faults
