@@ -40,12 +40,12 @@ class Operation(Helper):
     """A helper whose machine code is written in lowering.py."""
 
 
-class Kernel:
+class Kernel(Helper):
     """An entry point, specialised at first use on the kinds of its arguments."""
 
     def __init__(self, function: Callable[..., int | None]) -> None:
+        super().__init__(function)
         code = function.__code__
-        self.function = function
         self._annotations = [
             function.__annotations__.get(name) for name in code.co_varnames[: code.co_argcount]
         ]
@@ -84,7 +84,7 @@ class Kernel:
 
 
 def kernel(function: Function) -> Function:
-    """Make a function callable from drivers. It may return an int, and runs without the GIL."""
+    """Make a function callable from drivers too. It may return an int, and frees the GIL."""
     return cast(Function, Kernel(function))
 
 

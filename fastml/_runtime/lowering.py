@@ -16,7 +16,7 @@ from numba.extending import lower_builtin, models, register_model
 
 from fastml._runtime import series, target
 from fastml._runtime.kernel import DEBUG
-from fastml._runtime.vector import DOUBLES, lanes_of
+from fastml._runtime.vector import DOUBLES, LINE, lanes_of
 
 Definition = tuple[Any, Callable] | None
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -268,6 +268,35 @@ def _byte_totals(builder: ir.IRBuilder, sums: ir.Value) -> ir.Value:
     )
 
 
+def _nibble_products(codes: Any, _: Any, signed: Any, *__: Any) -> Definition:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
+        def line(array: int, offset: int) -> ir.Value:
+            own = types.none(signature.args[array])
+            address = _address(context, builder, own, [args[array], args[offset]], LINE)
+            return builder.load(address, align=1)
+
+        packed = line(0, 1)
+        low = builder.and_(packed, packed.type([15] * LINE))
+        high = builder.lshr(packed, packed.type([4] * LINE))
+        sums = builder.add(
+            _byte_pairs(builder, low, line(2, 3)), _byte_pairs(builder, high, line(2, 4))
+        )
+        sums = builder.add(*_halves(builder, sums))
+        return _add_pairs(builder, builder.sext(sums, ir.VectorType(_I32, sums.type.count)))
+
+    return Vector(types.int32, 8)(codes, types.intp, signed, types.intp, types.intp), emit
+
+
+def _byte_pairs(builder: ir.IRBuilder, small: ir.Value, signed: ir.Value) -> ir.Value:
+    """Return int16 sums of pairs of products of a line of bytes."""
+    if "avx2" in target.current().features:
+        result = ir.VectorType(_I16, LINE // 2)
+        return _per_register(builder, "llvm.x86.avx2.pmadd.ub.sw", result, small, signed)
+    wide = ir.VectorType(_I16, LINE)
+    products = builder.mul(builder.zext(small, wide), builder.sext(signed, wide))
+    return builder.add(*_halves(builder, products))
+
+
 partial = functools.partial
 OPERATIONS: dict[str, Callable[..., Definition]] = {
     "lanes": lambda array: _constant(types.intp, lanes_of(array.dtype.name), array),
@@ -304,6 +333,7 @@ OPERATIONS: dict[str, Callable[..., Definition]] = {
     "unsigned": lambda _: _plain(types.uint64(types.int64), lambda _, index: index),
     "zero_byte_sums": lambda: _constant(_byte_sums(), None),
     "add_byte_products": lambda *args: _plain(_byte_sums()(*args), _add_byte_products),
+    "nibble_products": _nibble_products,
     "byte_totals": lambda sums: _plain(Vector(types.int32)(sums), _byte_totals),
 }
 

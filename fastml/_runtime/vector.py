@@ -20,6 +20,8 @@ Vector: TypeAlias = Any
 DOUBLES = 8
 # No target has more lanes, so a buffer that is padded to this suits them all.
 MOST_LANES = 32
+# The bytes of a cache line.
+LINE = 64
 # Factors that make up for rounding to float32, so that a bound stays a bound.
 UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21
 
@@ -171,3 +173,12 @@ def add_byte_products(sums: Vector, unsigned_words: Vector, signed_words: Vector
 @operation
 def byte_totals(sums: Vector) -> Vector:
     """Return the sums of `add_byte_products` as one int32 for each lane."""
+
+
+@operation
+def nibble_products(codes: Array, offset: int, signed: Array, low: int, high: int) -> Vector:
+    """Return eight int32 that add up to a dot product, on every target.
+
+    It is that of the low halves of LINE uint8 with the int8 from `low`, and of their high halves
+    with the int8 from `high`.
+    """
