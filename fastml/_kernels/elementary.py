@@ -10,6 +10,11 @@ def exp(x: Vector) -> Vector:
 
 
 @operation
+def decay(x: Vector) -> Vector:
+    """Return 2 ** min(x, 0), quicker than `exp`. NaN, and x under the normal range, give 0."""
+
+
+@operation
 def log(x: Vector) -> Vector:
     """Return the natural logarithm."""
 

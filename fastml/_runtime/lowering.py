@@ -319,6 +319,7 @@ OPERATIONS: dict[str, Callable[..., Definition]] = {
     "sqrt": _lanewise(partial(_intrinsic, "sqrt")),
     "power": _lanewise(partial(_intrinsic, "pow")),
     "exp": _lanewise(series.exp),
+    "decay": _lanewise(series.decay),
     "log": _lanewise(series.log),
     "log1p": _lanewise(series.log1p),
     "popcount": _lanewise(partial(_intrinsic, "ctpop")),

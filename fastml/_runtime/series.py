@@ -75,6 +75,22 @@ def exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return builder.fmul(series, f.from_bits(builder.shl(f.bits(shifted), f.word(f.info.nmant))))
 
 
+def decay(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """2 ** x = 2 ** n * 2 ** r. A loop of these waits on each chain, so the chain is kept short."""
+    f = _Floats(builder, x.type)
+    x = f.where(x, ">", f.info.minexp - 1, x, f.info.minexp - 1)
+    x = f.where(x, "<", f.info.tiny, x, f.info.tiny)
+    rounder = 1.5 * 2.0**f.info.nmant + 1 - f.info.minexp
+    shifted = f.add(x, rounder)
+    r = builder.fsub(x, f.add(shifted, -rounder))
+    # The Taylor series of (2 ** r - 1) / r, economised on the range of r.
+    taylor = np.polynomial.Polynomial([math.log(2) ** i / math.factorial(i) for i in range(1, 18)])
+    short = taylor.convert([-0.5, 0.5], np.polynomial.Chebyshev).truncate(6 if f.is_single else 11)
+    terms, square = [1.0, *short.convert(kind=np.polynomial.Polynomial).coef], builder.fmul(r, r)
+    series = f.fma(r, f.polynomial(square, terms[1::2]), f.polynomial(square, terms[::2]))
+    return builder.fmul(series, f.from_bits(builder.shl(f.bits(shifted), f.word(f.info.nmant))))
+
+
 def log(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """log x = n log 2 + 2 atanh((m - 1) / (m + 1)), with m from sqrt(1/2) to sqrt(2)."""
     f = _Floats(builder, x.type)
