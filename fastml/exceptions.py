@@ -1,6 +1,11 @@
 """Errors and warnings. Once scikit-learn is loaded, each also derives from its namesake there."""
 
-__all__ = ["ConvergenceWarning", "DataConversionWarning", "NotFittedError"]
+__all__ = [
+    "ConvergenceWarning",
+    "DataConversionWarning",
+    "NotFittedError",
+    "UndefinedMetricWarning",
+]
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -13,3 +18,7 @@ class ConvergenceWarning(UserWarning):
 
 class DataConversionWarning(UserWarning):
     """Input was reshaped or converted in a way that the caller may not expect."""
+
+
+class UndefinedMetricWarning(UserWarning):
+    """A metric has no value on these data, such as the AUC of one class."""
