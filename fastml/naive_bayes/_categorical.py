@@ -1,5 +1,6 @@
 """Naive Bayes for categories, alone or beside numbers."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -19,6 +20,11 @@ from fastml.naive_bayes._gaussian import WithNormals
 _RULES = PRIOR_RULES | {"alpha": params.finite(0)}
 # Whole numbers below this are taken as codes, so that each lower one is a category too.
 _MOST_CODES = 1000
+
+
+def _is_code(value: Any) -> bool:
+    is_number = isinstance(value, numbers.Number) and not isinstance(value, bool)
+    return is_number and 0 <= value < _MOST_CODES and not value % 1  # type: ignore[operator]
 
 
 class _WithCategories(Smoothed):
@@ -133,9 +139,7 @@ class CategoricalNB(_WithCategories):
         return np.broadcast_to(least, n_columns).tolist()
 
     def _all_categories(self, seen: list, least: int) -> list:
-        are_codes = all(
-            type(v) in (int, float) and 0 <= v < _MOST_CODES and not v % 1 for v in seen
-        )
+        are_codes = all(map(_is_code, seen))
         return list(range(max(int(seen[-1]) + 1, least))) if are_codes else seen
 
     def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
