@@ -76,3 +76,13 @@ def test_bad_arguments_are_named():
             pairwise.rbf_kernel(X, **arguments)
     with pytest.raises(MemoryError, match="kernel matrix"):
         pairwise.rbf_kernel(np.zeros((2_000_000, 1)))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_gaussians_over_their_whole_range(dtype):
+    info = np.finfo(dtype)
+    Y = np.sqrt(np.linspace(0, 5 - np.log(info.tiny), 5000)).astype(dtype)[:, None]
+    exponents = Y.T.astype(float) ** 2
+    errors = abs(pairwise.rbf_kernel(Y[:1], Y) - np.exp(-exponents))
+    assert (errors <= 3 * info.eps * (1 + exponents) * np.exp(-exponents) + info.tiny).all()

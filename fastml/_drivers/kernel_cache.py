@@ -16,6 +16,8 @@ from fastml._runtime.vector import DOUBLES, MOST_LANES
 _WORTH_KEEPING = 1.2
 # A smaller cache would be filled in batches too small for the tile.
 _LEAST_SLOTS = 48
+# A band leaves the rest of its budget to the smaller problems that come from its own.
+_KEPT_SHARE = 0.75
 
 
 class Band:
@@ -25,10 +27,12 @@ class Band:
     """
 
     def __init__(self, gram: Gram, ids: Array, budget: float) -> None:
+        """It takes at most a share of `budget` bytes, and its `size` says how many."""
         self.gram, self.ids, self.lock = gram, ids, threading.Lock()
-        n_rows = len(gram.halves)
-        n_slots = int(min((budget - 4 * n_rows) / (len(ids) * gram.dtype.itemsize + 16), n_rows))
+        n_rows, slot_size = len(gram.halves), len(ids) * gram.dtype.itemsize + 16
+        n_slots = min(int((_KEPT_SHARE * budget - 4 * n_rows) / slot_size), n_rows)
         self.keeps = gram.cost >= _WORTH_KEEPING and n_slots >= _LEAST_SLOTS
+        self.size = self.keeps * (n_slots * slot_size + 4 * n_rows)
         if self.keeps:
             self.values = np.empty((n_slots, len(ids)), gram.dtype)
             self.slots = np.full(n_rows + 1, -1, np.int32)  # the last belongs to no row

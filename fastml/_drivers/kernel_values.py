@@ -31,8 +31,8 @@ _KINDS = {
     "rbf": GAUSSIAN,
     "precomputed": PRECOMPUTED,
 }
-# A group of panels has at most this size, so that it stays in L2.
-_GROUP_BYTES = 1 << 18
+# A group of panels has at most this size and count, so that it stays in L2.
+_GROUP_BYTES, _MOST_PANELS = 1 << 18, 8
 # The tile is the quicker for a column of a sparse matrix that is this full.
 _DENSE_SHARE = 0.2
 # So many more columns may be kept dense because their values are too large for products.
@@ -57,7 +57,7 @@ class Gram:
     def __init__(self, X: Any, kernel: Kernel, dtype: Any) -> None:
         self.kernel, self.dtype = kernel, np.dtype(dtype)
         self.lanes, self.kind = lanes_of(dtype), _KINDS[kernel.name]
-        factor = {GAUSSIAN: 2 * kernel.gamma, LINEAR: 1, PRECOMPUTED: 1}
+        factor = {GAUSSIAN: 2 * kernel.gamma / math.log(2), LINEAR: 1, PRECOMPUTED: 1}
         self.scale = math.sqrt(factor.get(self.kind, kernel.gamma))
         self.places: Array | None = None
         self.n_dense, self.n_sparse = X.shape[1], 0
@@ -172,8 +172,8 @@ class Gram:
             starts = probes.sparse.starts
             n_slots += min(lanes * int((starts[which + 1] - starts[which]).max()), self.n_sparse)
         else:
-            fitting = _GROUP_BYTES // ((self.depth + 64) * lanes * dtype.itemsize)
-            n_panels = max(1, min(fitting, -(-len(which) // lanes)))
+            fitting = _GROUP_BYTES // ((self.depth + 1) * lanes * dtype.itemsize)
+            n_panels = max(1, min(fitting, _MOST_PANELS, -(-len(which) // lanes)))
         ends = n_panels * self.depth, n_panels * (self.depth + 1), -BATCH - 1
         space = aligned_zeros((ends[1] + n_slots + BATCH + 1, lanes), dtype)
         scratch = kernel_values.Scratch(

@@ -19,17 +19,20 @@ from fastml._kernels import active_set, smo
 from fastml._kernels.smo import Dual
 from fastml._kernels.terms import PRODUCT
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import Advance
 
 WORKING_SET = 512
 # A working set and a shrunken problem are solved until the gap has fallen to these shares.
-_ROUND_SHARE, _SHRUNKEN_SHARE = 0.1, 0.03
+_ROUND_SHARE, _SHRUNKEN_SHARE = 0.15, 0.03
 # SMO has so many steps for each row of a working set. Then the active-set method takes over.
 STEPS_PER_ROW = 40
 _MOST_PIVOT_WORK = 400_000
-# A problem's cache takes this share of the memory, and leaves the rest to its shrunken forms.
-KEPT_SHARE = 0.75
+# A problem is one block if it is this small, or if it is shrunken and its values are cheap.
+_SMALL_BLOCK, _LARGEST_BLOCK, _LONGEST_FILL = 1024, 4096, 20e6
+# Steps times rows in one call of SMO, which keeps the wait for Ctrl-C short.
+_MOST_STEP_ROWS = 10**8
 # The length of one problem on a progress bar.
 TICKS = 100
 
@@ -86,8 +89,8 @@ def solve(
     solver = _Solver(problem, settings, advance)
     outcome = solver.solve(view, settings.cache_bytes)
     if view.gram.dtype == np.float32 and not outcome.gap <= settings.tol:
-        precise = View.of(Band(grams.precise(), view.ids, KEPT_SHARE * settings.cache_bytes))
-        outcome = solver.solve(precise, (1 - KEPT_SHARE) * settings.cache_bytes)
+        band = Band(grams.precise(), view.ids, settings.cache_bytes)
+        outcome = solver.solve(View.of(band), settings.cache_bytes - band.size)
     advance(TICKS - solver.ticks)
     return solver.dual.coefs, outcome
 
@@ -132,7 +135,8 @@ class _Solver:
         return self.rounding * spread * sizes.max(initial=0)
 
     def _descend(self, dual: Dual, view: View, tol: float, budget: float) -> None:
-        members, least_gap = np.empty(0, np.int64), math.inf
+        size, recent, least_gap = len(dual.coefs), np.empty(0, np.int64), math.inf
+        is_one_block = self._suits_one_block(view, budget)
         while self.n_steps < self.most_steps:
             checkpoint()
             rises, falls = _rates(dual)
@@ -142,41 +146,50 @@ class _Solver:
                 return
             least_gap = min(least_gap, highest - lowest)
             self._report(least_gap)
-            if len(rises) <= WORKING_SET:
-                members = np.arange(len(rises))
-                part = _part(dual, members)
-                self._solve_block(part, view.block(members), goal)
+            if is_one_block:
+                part = _part(dual, members := np.arange(size))
+                if self._solve_block(part, view.block(members), goal):
+                    dual.coefs[:], dual.residuals[:] = part.coefs, part.residuals
+                    return
+                is_one_block = size <= WORKING_SET  # else it is too large to pivot on
             elif self._should_shrink(view, may_move := (rises >= lowest) | (falls <= highest)):
-                members = np.flatnonzero(may_move)
-                part = _part(dual, members)
-                smaller = View.of(Band(view.gram, view.ids[members], KEPT_SHARE * budget))
-                self._descend(
-                    part, smaller, max(goal, _SHRUNKEN_SHARE * least_gap), (1 - KEPT_SHARE) * budget
-                )
-                del smaller
+                part = _part(dual, members := np.flatnonzero(may_move))
+                band = Band(view.gram, view.ids[members], budget)
+                near = max(goal, _SHRUNKEN_SHARE * least_gap)
+                self._descend(part, View.of(band), near, budget - band.size)
+                del band
             else:
-                members = _working_set(rises, falls, members)
-                part = _part(dual, np.sort(members))
-                block = view.block(np.sort(members))
-                self._solve_block(part, block, max(0.9 * goal, _ROUND_SHARE * least_gap))
-            if not _adopt(dual, view, np.sort(members), part.coefs):
+                recent = _working_set(rises, falls, recent)
+                part = _part(dual, members := np.sort(recent))
+                near = max(0.9 * goal, _ROUND_SHARE * least_gap)
+                self._solve_block(part, view.block(members), near)
+            if not _adopt(dual, view, members, part.coefs):
                 return
+
+    def _suits_one_block(self, view: View, budget: float) -> bool:
+        size, gram = len(view.ids), view.gram
+        if size <= _SMALL_BLOCK:
+            return size <= WORKING_SET or not view.bands[0].keeps
+        fits = size <= _LARGEST_BLOCK and size**2 * gram.dtype.itemsize <= budget
+        return fits and size < len(self.targets) and size**2 * gram.cost <= _LONGEST_FILL
 
     def _should_shrink(self, view: View, may_move: Array) -> bool:
         count, band = int(np.count_nonzero(may_move)), view.bands[0]
-        # Reading a long cached row is cheaper than making a short one again.
-        is_cached = (
-            band.keeps and count <= len(band.values) and count * band.gram.cost > len(may_move)
-        )
-        return self.settings.shrinking and 2 * count <= len(may_move) and not is_cached
+        if not self.settings.shrinking or 2 * count > len(may_move):
+            return False
+        # Reading a long cached row may be cheaper than making a short one again.
+        is_cached = band.keeps and count <= len(band.values)
+        return not (is_cached and count * band.gram.cost > len(may_move))
 
-    def _solve_block(self, dual: Dual, block: Array, tol: float) -> None:
+    def _solve_block(self, dual: Dual, block: Array, tol: float) -> bool:
+        """Return whether SMO sufficed."""
         size, left = len(block), self.most_steps - self.n_steps
-        allowed = min(STEPS_PER_ROW * size, left)
-        steps = smo.optimise(block, dual, np.zeros((5, block.shape[1])), tol, allowed)
+        allowed = min(STEPS_PER_ROW * size, _MOST_STEP_ROWS // size, left)
+        steps = smo.optimise(block, dual, aligned_zeros((5, block.shape[1]), float), tol, allowed)
         self.n_steps += steps
-        if steps == allowed < left:
+        if steps == allowed < left and size <= WORKING_SET:
             self.n_steps += min(_pivot(block, dual, tol, self.rounding, left - steps), left - steps)
+        return steps < allowed
 
 
 def _rates(dual: Dual) -> tuple[Array, Array]:

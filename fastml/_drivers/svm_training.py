@@ -13,7 +13,6 @@ from fastml._drivers import moments, svm_primal
 from fastml._drivers.kernel_cache import Band, View
 from fastml._drivers.kernel_values import Gram, Kernel
 from fastml._drivers.svm_dual import (
-    KEPT_SHARE,
     STEPS_PER_ROW,
     TICKS,
     WORKING_SET,
@@ -76,8 +75,8 @@ def train_regression(
 
     def by_dual() -> Trained:
         grams = Precisions(X, kernel, len(ids), costs.max(), settings.tol)
-        view = View.of(Band(grams.first, ids, KEPT_SHARE * settings.cache_bytes))
-        rest = settings._replace(cache_bytes=(1 - KEPT_SHARE) * settings.cache_bytes)
+        view = View.of(band := Band(grams.first, ids, settings.cache_bytes))
+        rest = settings._replace(cache_bytes=settings.cache_bytes - band.size)
         return _with_weights(trained(*solve(problem, view, grams, rest, advance)), X, grams.first)
 
     def by_primal() -> Trained:
@@ -185,12 +184,13 @@ class _Pairs:
 
     def solve_duals(self, chosen: Array, grams: Precisions, advance: Advance) -> None:
         cache_bytes = self.settings.cache_bytes
-        for_each_row = KEPT_SHARE * cache_bytes / len(self.order)
+        for_each_row = cache_bytes / len(self.order)
         bands = {
             c: Band(grams.first, self.order[self.rows[c]], for_each_row * self.counts[c])
             for c in np.flatnonzero(self.counts)
         }
-        settings = self.settings._replace(cache_bytes=(1 - KEPT_SHARE) * cache_bytes / len(chosen))
+        cache_bytes -= sum(band.size for band in bands.values())
+        settings = self.settings._replace(cache_bytes=cache_bytes / len(chosen))
 
         def work(pair: int) -> None:
             view = View.of(bands[self.firsts[pair]], bands[self.seconds[pair]])

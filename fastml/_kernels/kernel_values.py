@@ -6,7 +6,7 @@ A value's bits depend on its two rows alone, so a cached value and a fresh one a
 from typing import NamedTuple
 
 from fastml._kernels.distances import fold
-from fastml._kernels.elementary import exp
+from fastml._kernels.elementary import decay, exp
 from fastml._kernels.sparse import Csr
 from fastml._kernels.terms import Square, Term
 from fastml._kernels.tile import BATCH, tile
@@ -19,8 +19,8 @@ from fastml._runtime.vector import (
     lanes,
     load,
     load_doubles,
-    maximum,
     minimum,
+    prefetch,
     select,
     splat,
     store,
@@ -32,7 +32,7 @@ LINEAR, POLYNOMIAL, SIGMOID, GAUSSIAN, GAUSSIAN_BY_DIFFERENCES, PRECOMPUTED = ra
 
 
 class Function(NamedTuple):
-    """It has no gamma, since the rows are scaled instead."""
+    """It has no gamma, since the rows are scaled instead. A Gaussian is 2 ** -(|x - y|^2 / 2)."""
 
     kind: int
     coef0: float
@@ -109,6 +109,7 @@ def fill(job: Job, places: Array, out: Output, column: int) -> None:
                 at = column + done + lane
                 for i in range(len(batch)):
                     place = places[unsigned(first + i)]
+                    prefetch(out, place * out.shape[1] + at + 2 * width)
                     if lane + width <= count:
                         store(out, place * out.shape[1] + at, load(values, i * width))
                     else:
@@ -251,8 +252,7 @@ def _gaussians(halves: Array, batch: Array, probe_halves: Array, values: Output)
     others = load(probe_halves, 0)
     for i in range(len(batch)):
         exponent = load(values, i * lanes(values)) - (splat(halves, batch[unsigned(i)]) + others)
-        # `maximum` also replaces the NaN that an overflowing probe leaves.
-        store(values, i * lanes(values), exp(minimum(maximum(exponent, -1e3), 0)))
+        store(values, i * lanes(values), decay(exponent))
 
 
 @helper
