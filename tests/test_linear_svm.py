@@ -50,9 +50,11 @@ def peer_objective(loss, X, y, weights=None, **params):
         return objective(peer.fit(X, y, weights), X, y, 1 if weights is None else weights)
 
 
-@pytest.fixture(params=["chosen", "factored", "conjugate"])
+@pytest.fixture(params=["chosen", "descent", "factored", "conjugate"])
 def route(request, monkeypatch):
     if request.param != "chosen":
+        monkeypatch.setattr(linear_svm, "_TINY", 0)
+    if request.param in ("factored", "conjugate"):
         monkeypatch.setattr(linear_svm, "_descend", lambda *_: (0, False))
     if request.param == "conjugate":
         monkeypatch.setattr(margin_newton, "MOST_FACTORED_COLUMNS", 0)

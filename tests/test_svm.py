@@ -174,7 +174,10 @@ def test_svmguide1_gives_the_published_figures(
             2 * (X - train.min()) / (train.max() - train.min()) - 1 for X in (train, test)
         )
     model = SVC(C=C, gamma=gamma).fit(train, y)
-    assert model.score(test, truth) == pytest.approx(accuracy)
+    # In the second case one row of the 4000 is nearer to the boundary than `tol` can resolve.
+    is_sure = abs(model.decision_function(test)) > model.tol
+    n_right = (model.predict(test) == truth)[is_sure].sum()
+    assert n_right <= round(4000 * accuracy) <= n_right + (~is_sure).sum() <= n_right + 2
     assert objective is None or model.dual_objective_ == pytest.approx(objective, 1e-6)
 
 

@@ -161,7 +161,9 @@ class Gram:
     def rounding(self) -> float:
         """Return the error to expect in a value, as a share of its rows' sizes."""
         eps = float(np.finfo(self.dtype).eps)
-        if self.dtype == np.float32 and self.kind in (SIGMOID, GAUSSIAN, GAUSSIAN_BY_DIFFERENCES):
+        if self.kind == POLYNOMIAL:
+            return eps * max(1, self.kernel.degree)
+        if self.kind in (SIGMOID, GAUSSIAN, GAUSSIAN_BY_DIFFERENCES):
             return eps * max(1, math.sqrt(self.halves.mean()))  # from rounding the rows
         return eps
 

@@ -2,7 +2,7 @@
 
     (|w|^2 + (b / intercept_scaling)^2) / 2 + sum(costs * loss(targets - X @ w - b)).
 
-Coordinate descent on the dual is the quickest way for wide or small data, if it is well scaled. It
+Coordinate descent on the dual is the quickest way for wide data, if it is well scaled. It
 gets about as long as Newton's method would need, which then finishes what is left.
 """
 
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._drivers.margin_design import SMALL, Design
-from fastml._drivers.margin_newton import Newton
+from fastml._drivers.margin_design import Design
+from fastml._drivers.margin_newton import Newton, solve_small
 from fastml._kernels import dual_descent
 from fastml._kernels.margin_loss import Loss
 from fastml._runtime import blas
@@ -24,6 +24,8 @@ from fastml._runtime.progress import progress_bar
 
 # Up to so many columns, the Hessian costs no more than a few passes over the rows.
 _NARROW = 128
+# Up to so many, scalar loops on a few rows beat calls from Python.
+_TINY = 40
 
 
 class Settings(NamedTuple):
@@ -52,27 +54,15 @@ def train(
     """Solve `count` problems on the same rows. `problem` gives the targets and costs of each."""
     require_memory(8 * (count + 12) * X.shape[1], f"The weights of {X.shape[1]:,} columns")
     design, weights = Design(X), np.zeros((count, X.shape[1] + 1))
-    is_small = design.n_rows * design.n_columns <= SMALL
 
     def work(number: int) -> tuple[int, bool]:
-        targets, costs = problem(number)
-        shares, n_passes, is_done = np.zeros(len(costs)), 0, not costs.any()
-        if not is_done and (is_small or design.n_columns > _NARROW):
-            n_passes, is_done = _descend(
-                design, loss, targets, costs, settings, weights[number], shares
-            )
-        if not is_done:
-            newton = Newton(design.centred, loss, targets, costs, settings.intercept_scaling)
-            with blas.one_thread():
-                n_passes, is_done = newton.solve(
-                    weights[number], shares, settings.tol, settings.max_iter
-                )
+        result = _solve(design, loss, *problem(number), settings, weights[number])
         advance(1)
-        return n_passes, is_done
+        return result
 
     with progress_bar("linear SVM", count, settings.verbose) as advance:
         is_serial = design.n_columns > _NARROW or count >= 2 * thread_count()
-        if is_serial and not is_small:
+        if is_serial and not design.is_small:
             results = run_all(work, range(count))
         else:
             results = list(map(work, range(count)))
@@ -80,6 +70,30 @@ def train(
     return Fitted(
         np.ascontiguousarray(weights[:, :-1]), weights[:, -1].copy(), n_iter, has_converged
     )
+
+
+def _solve(
+    design: Design, loss: Loss, targets: Array, costs: Array, settings: Settings, weights: Array
+) -> tuple[int, bool]:
+    """Fill in the weights. Return the number of iterations, and whether they sufficed."""
+    scaling, tol, max_iter, _ = settings
+    shares = np.zeros(len(costs))
+    if not costs.any():
+        return 0, True
+    if design.is_small and design.n_columns <= _TINY:
+        rows = np.column_stack([design.X, np.full(len(costs), scaling)])
+        if (n_steps := solve_small(rows, loss, targets, costs, weights, tol, max_iter)) >= 0:
+            weights[-1] *= scaling
+            return n_steps, True
+        weights[:] = 0
+    elif design.is_small or design.n_columns > _NARROW:
+        n_passes, is_done = _descend(design, loss, targets, costs, settings, weights, shares)
+        if is_done:
+            return n_passes, True
+    with blas.one_thread():
+        return Newton(design.centred, loss, targets, costs, scaling).solve(
+            weights, shares, tol, max_iter
+        )
 
 
 def _descend(

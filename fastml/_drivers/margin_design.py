@@ -17,7 +17,7 @@ from fastml._runtime.pool import run_blocks
 # A column whose values lie this many times their range from 0 is centred.
 _FAR = 30
 # Up to this many values, every form of a matrix becomes dense float64.
-SMALL = 20_000
+_SMALL = 20_000
 
 
 class Design:
@@ -25,7 +25,7 @@ class Design:
 
     def __init__(self, X: Any, centre: Array | None = None) -> None:
         self.n_rows, self.n_columns = X.shape
-        is_small = self.n_rows * self.n_columns <= SMALL
+        self.is_small = is_small = self.n_rows * self.n_columns <= _SMALL
         if not isinstance(X, np.ndarray) and (is_small or 3 * X.nnz > self.n_rows * self.n_columns):
             X = X.toarray()
         self.X = X.astype(np.float64, copy=False) if is_small else X

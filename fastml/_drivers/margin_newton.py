@@ -13,18 +13,44 @@ from collections.abc import Callable
 import numpy as np
 
 from fastml._drivers.margin_design import Design
-from fastml._kernels import margin_loss
-from fastml._kernels.margin_loss import SQUARE_WIDTH, Loss, State
+from fastml._kernels import margin_loss, small_newton
+from fastml._kernels.margin_loss import NARROWING, SQUARE_WIDTH, Loss, State
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import checkpoint, run_blocks
 from fastml._runtime.vector import DOUBLES
 
 # With more columns, conjugate gradients take the place of a factorisation.
 MOST_FACTORED_COLUMNS = 1200
-_NARROWING = 0.25
-_MOST_CONJUGATE_STEPS = 500
+_MOST_CONJUGATE_STEPS, _MOST_SMALL_STEPS = 500, 100
 # A longer step would magnify the rounding in its direction.
 _LONGEST_STEP = 1000.0
+
+
+def _new_state(targets: Array, costs: Array) -> State:
+    state = State(*np.zeros((len(State._fields), -(-len(costs) // DOUBLES) * DOUBLES)))
+    state.targets[: len(costs)], state.costs[: len(costs)] = targets, costs
+    state.residuals[:] = state.targets
+    return state
+
+
+def _first_width(loss: Loss, state: State) -> float:
+    if loss.is_squared:
+        return SQUARE_WIDTH
+    return (
+        float((np.abs(state.targets - state.speeds) * state.costs).sum() / state.costs.sum()) or 1.0
+    )
+
+
+def solve_small(
+    X: Array, loss: Loss, targets: Array, costs: Array, weights: Array, tol: float, max_iter: int
+) -> int:
+    """Fill in the weights of rows that include their intercept's column, or return -1."""
+    state, size = _new_state(targets, costs), len(weights)
+    widths = np.full(2, _first_width(loss, state))
+    scratch = small_newton.Scratch(np.empty((size + 1, size)), state.speeds, widths, np.empty(2))
+    return small_newton.solve(
+        X, loss, state, weights, scratch, tol, min(max_iter, _MOST_SMALL_STEPS)
+    )
 
 
 class Newton:
@@ -34,8 +60,7 @@ class Newton:
         self, design: Design, loss: Loss, targets: Array, costs: Array, intercept_scaling: float
     ) -> None:
         self.design, self.loss, self.scaling = design, loss, intercept_scaling
-        self.state = State(*np.zeros((len(State._fields), -(-len(costs) // DOUBLES) * DOUBLES)))
-        self.state.targets[: len(costs)], self.state.costs[: len(costs)] = targets, costs
+        self.state = _new_state(targets, costs)
         self.penalties = np.ones(design.n_columns + 2)
         self.penalties[-2:] = 0, intercept_scaling**-2 if intercept_scaling else 0
         self.tie = np.append(-design.centre, 1)
@@ -52,15 +77,11 @@ class Newton:
         design, state, n = self.design, self.state, len(shares)
         point = np.append(weights, weights[-1])
         point[-2] += design.centre @ weights[:-1]
-        state.residuals[:], step, width = state.targets, 0.0, SQUARE_WIDTH
+        step, state.anchors[:n] = 0.0, 0 if self.loss.is_squared else shares
         if weights.any():
             design.multiply(point, state.speeds[:n])
             step = 1.0
-        if not self.loss.is_squared:
-            state.anchors[:n] = shares
-            width = (
-                float(np.abs(state.targets - state.speeds) @ state.costs / state.costs.sum()) or 1.0
-            )
+        width = _first_width(self.loss, state)
         widths, pull = np.array([width, width]), np.zeros(len(point))
         n_steps, is_close = 0, False
         while True:
@@ -80,7 +101,7 @@ class Newton:
                 point += step * way
             is_close, widths[0] = gap <= goal and decrement <= 0.1 * goal, width
             if gap > goal and decrement <= 0.3 * gap and not self.loss.is_squared:
-                width = widths[1] = width * _NARROWING
+                width = widths[1] = width * NARROWING
         weights[:-1], weights[-1], shares[:] = point[:-2], point[-1], state.shares[:n]
         return n_steps, bool(is_done)
 

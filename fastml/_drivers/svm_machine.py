@@ -1,6 +1,7 @@
 """The decisions of a trained kernel machine: sums over support vectors, plus intercepts."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,22 @@ class Machine:
             and self._in(np.float32)[0].rounding() * spread < _FLOAT32_ERROR * self.unit
         )
 
+    @functools.cached_property
+    def doubts(self) -> Array:
+        """How far float32 could put each pair's decision out, if all its errors had one sign."""
+        coefs, starts, numbers = self.expansion
+        totals, vectors = np.zeros(len(self.intercepts)), self._in(np.float32)[0]
+        for first, stop, pairs in zip(starts, starts[1:], numbers, strict=False):
+            totals[pairs] += np.abs(coefs[:, first:stop]).sum(axis=1)
+        return totals[:, None] * vectors.rounding() * 2 * (1 + math.sqrt(vectors.halves.mean()))
+
+    def _decide_signs(self, X: Any) -> Array:
+        """Return decisions with the signs that float64 gives, mostly at the speed of float32."""
+        decisions = self.decide(X, np.float32)
+        if len(unsure := np.flatnonzero((np.abs(decisions) <= self.doubts).any(axis=0))):
+            decisions[:, unsure] = self.decide(X[unsure], np.float64)
+        return decisions
+
     def decide(self, X: Any, dtype: Any) -> Array:
         """Return decisions[pair, row] on the calling thread."""
         if self.kernel.name == "linear":
@@ -92,16 +109,24 @@ class Machine:
         value = 1 if is_given else self._in(dtype)[0].cost
         return len(self.everyone) * (value + 0.1 * len(self.expansion.coefs))
 
-    def apply(self, X: Any, finish: Callable[[Array], Array], width: int) -> Array:
+    def apply(
+        self, X: Any, finish: Callable[[Array], Array], width: int, needs_signs_only: bool = False
+    ) -> Array:
         """Return `finish(decisions)`, which has `width` values for each row, block by block."""
-        require_memory(8 * width * X.shape[0], f"{width:,} results for each row")
-        dtype = np.float32 if X.dtype == np.float32 and self.suits_float32 else np.float64
+        n_rows = X.shape[0]
+        require_memory(8 * width * n_rows, f"{width:,} results for each row")
+        is_screened = needs_signs_only and X.dtype == np.float64 and n_rows > MOST_LANES
+        dtype = (
+            np.float32
+            if (X.dtype == np.float32 or is_screened) and self.suits_float32
+            else np.float64
+        )
+        is_screened = is_screened and dtype == np.float32
         cost = self._row_cost(X, dtype) + 3 * len(self.intercepts) + 20
 
         def work(block: slice) -> Array:
-            return finish(
-                self.decide(X if block.stop - block.start == X.shape[0] else X[block], dtype)
-            )
+            rows = X if block.stop - block.start == n_rows else X[block]
+            return finish(self._decide_signs(rows) if is_screened else self.decide(rows, dtype))
 
-        parts = run_blocks(work, X.shape[0], cost, 2 * MOST_LANES, "predict")
+        parts = run_blocks(work, n_rows, cost, 2 * MOST_LANES, "predict")
         return parts[0] if len(parts) == 1 else np.concatenate(parts)

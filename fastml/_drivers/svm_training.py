@@ -178,7 +178,7 @@ class _Pairs:
             run_all(work, range(count)) if is_long else list(map(work, range(count)))
         found = Outcome(*self.outcomes.T)
         with np.errstate(invalid="ignore", over="ignore"):
-            sums = found.objective + found.norm_square / 2  # of the coefficients' sizes
+            sums = abs(found.objective) + abs(found.norm_square) / 2  # at least that of all |coefs|
             noise = gram.rounding() * gram.sizes.max() ** 2 * sums
         return np.maximum(found.gap, noise) <= settings.tol
 

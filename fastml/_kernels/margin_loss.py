@@ -24,6 +24,8 @@ from fastml._runtime.vector import (
 
 # The width at which the formula for a share gives the slope of a square.
 SQUARE_WIDTH = 0.5
+# The factor on the width of a rounded hinge, each time that the anchors move.
+NARROWING = 0.25
 
 
 class Loss(NamedTuple):

@@ -130,7 +130,9 @@ class KernelMachine(Estimator):
             "_machines": [],
         }
 
-    def _apply(self, X: Any, finish: Callable[[Array], Array], width: int = 1) -> Array:
+    def _apply(
+        self, X: Any, finish: Callable[[Array], Array], width: int = 1, by_signs: bool = False
+    ) -> Array:
         """Return `finish(decisions[intercept, row])`, which has `width` values for each row."""
         X = self._check_like_fit(X)
         if not self._machines:
@@ -144,7 +146,7 @@ class KernelMachine(Estimator):
             )
         elif kernel == "precomputed":
             X = densified(X[:, self.support_])
-        return self._machines[0].apply(X, finish, width)
+        return self._machines[0].apply(X, finish, width, by_signs)
 
     def _checked_machine(self) -> "Machine":
         """Kernels trust these shapes, and a file or the user may have changed them."""

@@ -50,7 +50,8 @@ class _LinearMachine(Estimator):
 
         loss = Loss(float(epsilon or 0), int(epsilon is not None), int("squared" in self.loss))
         scaling = float(self.intercept_scaling) if self.fit_intercept else 0.0
-        settings = Settings(scaling, self.tol / 100, int(self.max_iter), bool(self.verbose))
+        tol = self.tol * (1e-4 if loss.is_squared else 1e-2)
+        settings = Settings(scaling, tol, int(self.max_iter), bool(self.verbose))
         found = train(X, loss, problem, count, settings)
         if not found.has_converged:
             warnings.warn(
@@ -87,7 +88,8 @@ class LinearSVC(_LinearMachine, Classifier):
     dual : bool or "auto"
         A hint. The solver is chosen from the data.
     tol : float
-        The fit ends when the objective is within about `tol` percent of its minimum.
+        The fit ends when the objective is within about a share `tol / 100` of its minimum, or
+        `tol / 10_000` for a squared loss.
     C : float
     multi_class : "ovr"
     fit_intercept : bool

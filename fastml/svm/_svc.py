@@ -14,6 +14,9 @@ from fastml.svm._labels import weighted_labels
 if TYPE_CHECKING:
     from fastml._drivers.svm_dual import Outcome
 
+# Rounding can part equal rows, but only with a gap of about 1.
+_MOST_HARD_GAP = 0.01
+
 
 class Margins(NamedTuple):
     """y * f(x) for each row, and the same divided by |w|: its distance from the boundary."""
@@ -188,7 +191,9 @@ class SVC(KernelMachine, Classifier):
 
     def _check_separated(self, outcomes: "Outcome", classes: Array) -> None:
         """Every margin is at least 1 - gap, so a small gap proves the separation."""
-        failed = ~(outcomes.gap <= max(0.5, self.tol)) & (outcomes.n_steps != self.max_iter)
+        failed = ~(outcomes.gap <= max(_MOST_HARD_GAP, self.tol)) & (
+            outcomes.n_steps != self.max_iter
+        )
         if failed.any():
             pair = np.column_stack(np.triu_indices(len(classes), 1))[failed.argmax()]
             first, second = classes[pair].tolist()
@@ -228,9 +233,15 @@ class SVC(KernelMachine, Classifier):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if len(self.classes_) == 2:
-            codes = self._apply(X, lambda decisions: (decisions[0] > 0).view(np.int8))
+            codes = self._apply(
+                X, lambda decisions: (decisions[0] > 0).view(np.int8), by_signs=True
+            )
         else:
-            codes = self._apply(X, lambda each: self._scores(each, self.break_ties).argmax(axis=1))
+            codes = self._apply(
+                X,
+                lambda each: self._scores(each, self.break_ties).argmax(axis=1),
+                by_signs=not self.break_ties,
+            )
         return self.classes_[codes]
 
     @property

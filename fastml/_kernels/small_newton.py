@@ -1,0 +1,93 @@
+"""The method of _drivers/margin_newton.py in one call, for so few rows that Python would dominate.
+
+It has no guard against offsets, but it claims success only on the evidence of the duality gap.
+"""
+
+from typing import NamedTuple
+
+from fastml._kernels.margin_loss import NARROWING, Loss, State, advance, probe
+from fastml._runtime.kernel import helper, kernel, subroutine
+from fastml._runtime.kinds import Array, Output
+from fastml._runtime.vector import fma, sqrt
+
+
+class Scratch(NamedTuple):
+    # The Hessian's rows, and then the direction of steepest descent.
+    system: Output
+    speeds: Output
+    widths: Output
+    sums: Output
+
+
+@kernel
+def solve(
+    X: Array, loss: Loss, state: State, weights: Output, scratch: Scratch, tol: float, most: int
+) -> int:
+    """Start from zero weights. Return the number of steps, or -1 if `most` do not reach `tol`."""
+    system, speeds, widths, sums = scratch
+    way, step = system[len(weights)], 0.0
+    for n_steps in range(most + 1):
+        advance(loss, state, 0, len(speeds), step, widths, sums)
+        widths[0], gap = widths[1], sums[1]
+        _gather(X, state, widths[0], weights, system)
+        if gap + _dot(way, way) / 2 <= tol * (sums[0] + _dot(weights, weights) / 2):
+            return n_steps
+        decrement = _solve_in_place(system)
+        for i in range(len(X)):
+            speeds[i] = _dot(X[i], way)
+        step = 1.0
+        for _ in range(30):
+            probe(loss, state, 0, len(speeds), step, widths[0], sums)
+            rise = sums[0] + step * _dot(way, way)
+            if not rise > 1.1 * decrement:
+                break
+            newton = step - (rise - decrement) / (sums[1] + _dot(way, way))
+            step = max(newton, step * decrement / rise)
+        _add(step, way, weights)
+        if decrement <= 0.3 * gap and not loss.is_squared:
+            widths[1] *= NARROWING
+    return -1
+
+
+@helper
+def _gather(X: Array, state: State, width: float, weights: Array, system: Output) -> None:
+    size = len(weights)
+    for j in range(size):
+        for k in range(size):
+            system[j, k] = j == k
+        system[size, j] = -weights[j]
+    for i in range(len(X)):
+        _add(state.costs[i] * state.shares[i], X[i], system[size])
+        if state.curvatures[i]:
+            for j in range(size):
+                _add(state.curvatures[i] / width * X[i, j], X[i], system[j, : j + 1])
+
+
+@helper
+def _solve_in_place(system: Output) -> float:
+    """Factor by Cholesky, turn the last row into Newton's step, and return their product."""
+    size = system.shape[1]
+    for j in range(size):
+        system[j, j] = sqrt(system[j, j] - _dot(system[j, :j], system[j]))
+        for i in range(j + 1, size + 1):
+            system[i, j] = (system[i, j] - _dot(system[j, :j], system[i])) / system[j, j]
+    way = system[size]
+    decrement = _dot(way, way)
+    for j in range(size - 1, -1, -1):
+        way[j] /= system[j, j]
+        _add(-way[j], system[j], way[:j])
+    return decrement
+
+
+@subroutine
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total = fma(a[j], b[j], total)
+    return total
+
+
+@subroutine
+def _add(factor: float, row: Array, out: Output) -> None:
+    for j in range(len(out)):
+        out[j] = fma(factor, row[j], out[j])
