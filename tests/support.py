@@ -1,5 +1,6 @@
 """Finding every public class, and running code in a new process."""
 
+import copy
 import importlib
 import inspect
 import os
@@ -33,7 +34,7 @@ ESTIMATORS, INDEXES = _subclasses(Estimator), _subclasses(Index)
 
 def make(cls, **params):
     seed = {"random_state": 0} if "random_state" in inspect.signature(cls).parameters else {}
-    return cls(**seed | traits.of(cls).params | params)
+    return cls(**seed | copy.deepcopy(traits.of(cls).params) | params)  # a pipeline fits its steps
 
 
 def answers(model, X):

@@ -70,7 +70,7 @@ def test_checks_that_scikit_learn_skips_for_outsiders(cls):
     named = [checks.check_dataframe_column_names_consistency]
     if is_clusterer(make(cls)):
         named += [checks.check_clustering, checks.check_clusterer_compute_labels_predict]
-    if hasattr(cls, "transform"):
+    if hasattr(make(cls), "transform"):
         named += [
             checks.check_get_feature_names_out_error,
             checks.check_transformer_get_feature_names_out,
@@ -250,9 +250,10 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(cls, data):
 def test_each_parameter_is_checked_by_name(cls, data):
     for name in cls._rules:
         with pytest.raises(ValueError, match=f"'{name}' parameter"):
-            make(cls, **{name: 42j if name == "memory" else "nonsense"}).fit(
-                data[0], traits.of(cls).target(data[1])
-            )
+            make(
+                cls,
+                **{name: 42j if name in ("memory", "missing_values", "fill_value") else "nonsense"},
+            ).fit(data[0], traits.of(cls).target(data[1]))
 
 
 @every_estimator

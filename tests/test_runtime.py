@@ -171,7 +171,16 @@ def test_numbas_own_choice_of_target_is_followed():
 
 def test_importing_loads_nothing_heavy():
     loaded = run(f"import sys, {', '.join(PUBLIC_MODULES)}; print(*sys.modules)").split()
-    heavy = {"numba", "llvmlite", "scipy", "sklearn", "narwhals", "tqdm", "numpy.random"}
+    heavy = {
+        "numba",
+        "llvmlite",
+        "scipy",
+        "sklearn",
+        "narwhals",
+        "tqdm",
+        "matplotlib",
+        "numpy.random",
+    }
     assert not heavy & set(loaded)
 
 

@@ -57,6 +57,10 @@ FINITE_POSITIVE = Rule("a finite number above 0", lambda v: _is_real(v) and 0 < 
 SHARE = Rule("above 0 and at most 1", lambda value: _is_real(value) and 0 < value <= 1)
 N_JOBS = Rule("an int other than 0", lambda value: _is_integer(value) and value != 0) | NONE
 VERBOSE = BOOLEAN | integer(0)
+MEMORY = NONE | Rule(
+    "a joblib.Memory or a path",
+    lambda value: isinstance(value, str) or hasattr(value, "cache") or hasattr(value, "__fspath__"),
+)
 RANDOM_STATE = (
     integer(0)
     | NONE
