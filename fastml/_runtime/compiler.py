@@ -4,8 +4,10 @@ Numba would optimise and assemble every helper on its own. Here it only translat
 sees each kernel once, whole, and for our target.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -81,7 +83,20 @@ class _Methods(templates.AttributeTemplate):
         return types.BoundFunction(_template(method), owner) if isinstance(method, Helper) else None
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python's collector would spend a tenth of the time on walking Numba's objects."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 @global_compiler_lock
+@_without_collection()
 def optimised_module(function: Callable, kind: TupleKind, name: str) -> Any:
     """Return an LLVM module whose one public symbol is the kernel's entry."""
     body = _translate(function, entry.argument_types(kind), True)
