@@ -36,7 +36,9 @@ def bisect(make, k, library, predict=False):
     X, model = make(), estimator(library, f"cluster.{name}", n_clusters=k, random_state=0)
     if predict:
         model.fit(X[:20_000])
-        return lambda: model.predict(X), lambda _: -model.score(X)
+        return lambda: model.predict(X), lambda labels: (
+            (X - model.cluster_centers_[labels]) ** 2
+        ).sum(dtype=float)
     return lambda: model.fit(X), lambda fitted: fitted.inertia_
 
 

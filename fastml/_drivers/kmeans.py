@@ -74,7 +74,7 @@ class Space:
         # The tolerance is relative to the mean variance of all the user's columns.
         settings = settings._replace(tol=settings.tol * self.points.n_columns / self.n_columns)
         runs = (
-            lloyd(self.points, weights, self._start(weights, k, init, rng), settings, rng)
+            lloyd(self.points, weights, self.start(weights, k, init, rng), settings, rng)
             for _ in range(n_init)
         )
         centres, labels, inertia, history = min(runs, key=lambda run: run.inertia)
@@ -110,7 +110,7 @@ class Space:
         points.add(Members(np.arange(n_rows), np.zeros(n_rows, np.int32), weights), anchor, sums)
         return self._outward(anchor + sums.offsets / sums.weights)
 
-    def _start(self, weights: Array, k: int, init: Any, rng: np.random.Generator) -> Array:
+    def start(self, weights: Array, k: int, init: Any, rng: np.random.Generator) -> Array:
         if callable(init):
             return self.inward(init())
         if init == "k-means++":
