@@ -188,4 +188,7 @@ class LinearDiscriminantAnalysis(Classifier, Projection):
         scores, dtype = self._scores(X)
         if len(self.coef_) == 1:
             scores = np.minimum(np.hstack([-scores, scores]), 0)
-        return linear.log_softmax(scores).astype(dtype, copy=False)
+        logs = linear.log_softmax(scores)
+        if dtype == np.float32:  # as in predict_proba, which rounds these to 1
+            logs[logs > -(2.0**-25)] = 0
+        return logs.astype(dtype, copy=False)

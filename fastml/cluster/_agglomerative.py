@@ -16,10 +16,6 @@ _METRICS = (
     *("hamming", "jaccard", "jensenshannon", "mahalanobis", "rogerstanimoto", "russellrao"),
     *("seuclidean", "sokalsneath", "yule"),
 )
-_MEMORY = params.Rule(
-    "a joblib.Memory or a path",
-    lambda value: hasattr(value, "cache") or hasattr(value, "__fspath__") or isinstance(value, str),
-)
 
 
 class AgglomerativeClustering(Estimator):
@@ -59,7 +55,7 @@ class AgglomerativeClustering(Estimator):
     _rules: ClassVar[Mapping[str, params.Rule]] = {
         "n_clusters": params.integer(1) | params.NONE,
         "metric": params.one_of(*_METRICS) | params.CALLABLE,
-        "memory": _MEMORY | params.NONE,
+        "memory": params.MEMORY,
         "connectivity": params.Rule("None, as it is not supported", params.NONE.accepts),
         "compute_full_tree": params.one_of("auto") | params.BOOLEAN,
         "linkage": params.one_of("single", "complete", "average", "weighted", *_ON_CENTROIDS),
