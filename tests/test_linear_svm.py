@@ -53,7 +53,7 @@ def peer_objective(loss, X, y, weights=None, **params):
 @pytest.fixture(params=["chosen", "descent", "factored", "conjugate"])
 def route(request, monkeypatch):
     if request.param != "chosen":
-        monkeypatch.setattr(linear_svm, "_TINY", 0)
+        monkeypatch.setattr(linear_svm, "_NARROW", 0)
     if request.param in ("factored", "conjugate"):
         monkeypatch.setattr(linear_svm, "_descend", lambda *_: (0, False))
     if request.param == "conjugate":

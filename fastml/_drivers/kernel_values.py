@@ -141,9 +141,8 @@ class Gram:
 
     def _halves(self, dense: Array, sparse: Csr) -> Array:
         halves = np.empty(len(dense), self.dtype)
-        kernel_values.halve_norms(
-            PRODUCT, dense, sparse, self.kind != GAUSSIAN_BY_DIFFERENCES, halves
-        )
+        with_dense = int(self.kind != GAUSSIAN_BY_DIFFERENCES)
+        kernel_values.halve_norms(PRODUCT, dense, sparse, with_dense, halves)
         return halves
 
     @functools.cached_property

@@ -19,13 +19,13 @@ from fastml._runtime import blas
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros, require_memory
-from fastml._runtime.pool import BLOCK_COST, checkpoint, run_all
+from fastml._runtime.pool import BLOCK_COST, WORTH_A_THREAD, checkpoint, run_all
 from fastml._runtime.progress import progress_bar
 
 # Up to so many columns, the Hessian costs no more than a few passes over the rows.
 _NARROW = 128
-# Up to so many, scalar loops on a few rows beat calls from Python.
-_TINY = 40
+# Up to so many rows times squared columns, plain loops beat calls from Python.
+_SMALL = 1.5e7
 
 
 class Settings(NamedTuple):
@@ -61,8 +61,8 @@ def train(
         return result
 
     with progress_bar("linear SVM", count, settings.verbose) as advance:
-        is_serial = design.n_columns > _NARROW or count >= 2 * thread_count()
-        if is_serial and not design.is_small:
+        is_serial = design.n_columns > _NARROW or _is_small(design) or count >= 2 * thread_count()
+        if is_serial and 10 * design.n_rows * design.row_cost > WORTH_A_THREAD / count:
             results = run_all(work, range(count))
         else:
             results = list(map(work, range(count)))
@@ -70,6 +70,10 @@ def train(
     return Fitted(
         np.ascontiguousarray(weights[:, :-1]), weights[:, -1].copy(), n_iter, has_converged
     )
+
+
+def _is_small(design: Design) -> bool:
+    return design.n_columns <= _NARROW and design.n_rows * (design.n_columns + 25) ** 2 <= _SMALL
 
 
 def _solve(
@@ -80,13 +84,14 @@ def _solve(
     shares = np.zeros(len(costs))
     if not costs.any():
         return 0, True
-    if design.is_small and design.n_columns <= _TINY:
-        rows = np.column_stack([design.X, np.full(len(costs), scaling)])
+    if _is_small(design):
+        rows = np.full((len(costs), len(weights)), scaling)
+        rows[:, :-1] = design.X if design.is_dense else design.X.toarray()
         if (n_steps := solve_small(rows, loss, targets, costs, weights, tol, max_iter)) >= 0:
             weights[-1] *= scaling
             return n_steps, True
         weights[:] = 0
-    elif design.is_small or design.n_columns > _NARROW:
+    elif design.n_columns > _NARROW:
         n_passes, is_done = _descend(design, loss, targets, costs, settings, weights, shares)
         if is_done:
             return n_passes, True

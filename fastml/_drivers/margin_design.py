@@ -16,8 +16,6 @@ from fastml._runtime.pool import run_blocks
 
 # A column whose values lie this many times their range from 0 is centred.
 _FAR = 30
-# Up to this many values, every form of a matrix becomes dense float64.
-_SMALL = 20_000
 
 
 class Design:
@@ -25,10 +23,9 @@ class Design:
 
     def __init__(self, X: Any, centre: Array | None = None) -> None:
         self.n_rows, self.n_columns = X.shape
-        self.is_small = is_small = self.n_rows * self.n_columns <= _SMALL
-        if not isinstance(X, np.ndarray) and (is_small or 3 * X.nnz > self.n_rows * self.n_columns):
+        if not isinstance(X, np.ndarray) and 3 * X.nnz > self.n_rows * self.n_columns:
             X = X.toarray()
-        self.X = X.astype(np.float64, copy=False) if is_small else X
+        self.X = X
         self.centre = np.zeros(self.n_columns) if centre is None else centre
         self.is_dense = isinstance(X, np.ndarray)
         self.rows: margin_rows.Rows

@@ -21,7 +21,7 @@ from fastml._runtime.vector import DOUBLES
 
 # With more columns, conjugate gradients take the place of a factorisation.
 MOST_FACTORED_COLUMNS = 1200
-_MOST_CONJUGATE_STEPS, _MOST_SMALL_STEPS = 500, 100
+_MOST_CONJUGATE_STEPS, _MOST_SMALL_STEPS = 500, 200
 # A longer step would magnify the rounding in its direction.
 _LONGEST_STEP = 1000.0
 
@@ -47,7 +47,8 @@ def solve_small(
     """Fill in the weights of rows that include their intercept's column, or return -1."""
     state, size = _new_state(targets, costs), len(weights)
     widths = np.full(2, _first_width(loss, state))
-    scratch = small_newton.Scratch(np.empty((size + 1, size)), state.speeds, widths, np.empty(2))
+    system, products, counted = np.empty((size + 1, size)), np.zeros((size, size)), np.zeros(len(X))
+    scratch = small_newton.Scratch(system, products, counted, state.speeds, widths, np.empty(2))
     return small_newton.solve(
         X, loss, state, weights, scratch, tol, min(max_iter, _MOST_SMALL_STEPS)
     )

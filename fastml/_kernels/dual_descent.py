@@ -16,6 +16,8 @@ TARGET, COST, SHARE, SQUARE = range(4)
 # The entries of `counts`, and of `sums`, with which a call goes on where the last one ended.
 POSITION, N_ACTIVE, N_KEPT, N_PASSES, SEED = range(5)
 GAP, DUAL, WORST, CUT_OFF = range(4)
+# Going so far past each optimum saves about a quarter of the passes.
+_OVERSHOOT = 1.4
 
 
 class Descent(NamedTuple):
@@ -62,7 +64,7 @@ def descend(
 
 @helper
 def _visit(rows: Rows, loss: Loss, state: Descent, i: int) -> bool:
-    """Make one row's share optimal. Return False if it seems settled at a bound."""
+    """Improve one row's share. Return False if it seems settled at a bound."""
     entry, sums = state.table[i], state.sums
     target, cost, share = entry[TARGET], entry[COST], entry[SHARE]
     residual = target - rows.dot(i, state.weights)
@@ -71,7 +73,8 @@ def _visit(rows: Rows, loss: Loss, state: Descent, i: int) -> bool:
         entry[SQUARE] = maximum(cost * (rows.square(i) + state.intercept_square), 1e-100)
     own = SQUARE_WIDTH if loss.is_squared else 0.0
     curvature = entry[SQUARE] + own
-    moved = loss.share(target, residual + entry[SQUARE] * share, 1 / curvature)[0]
+    lax = curvature / _OVERSHOOT
+    moved = loss.share(target, residual + (lax - own) * share, 1 / lax)[0]
     if moved == share:
         rise = residual - (loss.epsilon if share >= 0 else -loss.epsilon)
         fall = residual + (loss.epsilon if share <= 0 else -loss.epsilon)

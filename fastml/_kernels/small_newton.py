@@ -5,15 +5,20 @@ It has no guard against offsets, but it claims success only on the evidence of t
 
 from typing import NamedTuple
 
+from fastml._kernels.distances import fold
 from fastml._kernels.margin_loss import NARROWING, Loss, State, advance, probe
+from fastml._kernels.terms import PRODUCT
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import fma, sqrt
+from fastml._runtime.vector import DOUBLES, fma, load_doubles, sqrt, store, unsigned
 
 
 class Scratch(NamedTuple):
     # The Hessian's rows, and then the direction of steepest descent.
     system: Output
+    # The sum of the rows' outer products, each times the curvature that it was `counted` with.
+    products: Output
+    counted: Output
     speeds: Output
     widths: Output
     sums: Output
@@ -24,15 +29,17 @@ def solve(
     X: Array, loss: Loss, state: State, weights: Output, scratch: Scratch, tol: float, most: int
 ) -> int:
     """Start from zero weights. Return the number of steps, or -1 if `most` do not reach `tol`."""
-    system, speeds, widths, sums = scratch
+    system, _, _, speeds, widths, sums = scratch
     way, step = system[len(weights)], 0.0
     for n_steps in range(most + 1):
         advance(loss, state, 0, len(speeds), step, widths, sums)
         widths[0], gap = widths[1], sums[1]
-        _gather(X, state, widths[0], weights, system)
+        _gather(X, state, widths[0], weights, scratch)
         if gap + _dot(way, way) / 2 <= tol * (sums[0] + _dot(weights, weights) / 2):
             return n_steps
         decrement = _solve_in_place(system)
+        if not decrement > 0:
+            break
         for i in range(len(X)):
             speeds[i] = _dot(X[i], way)
         step = 1.0
@@ -50,17 +57,21 @@ def solve(
 
 
 @helper
-def _gather(X: Array, state: State, width: float, weights: Array, system: Output) -> None:
-    size = len(weights)
+def _gather(X: Array, state: State, width: float, weights: Array, scratch: Scratch) -> None:
+    size, system, products = len(weights), scratch.system, scratch.products
     for j in range(size):
-        for k in range(size):
-            system[j, k] = j == k
         system[size, j] = -weights[j]
     for i in range(len(X)):
-        _add(state.costs[i] * state.shares[i], X[i], system[size])
-        if state.curvatures[i]:
+        if state.shares[i]:
+            _add(state.costs[i] * state.shares[i], X[i], system[size])
+        change = state.curvatures[i] - scratch.counted[i]
+        if change:
+            scratch.counted[i] = state.curvatures[i]
             for j in range(size):
-                _add(state.curvatures[i] / width * X[i, j], X[i], system[j, : j + 1])
+                _add(change * X[i, j], X[i], products[j, : j + 1])
+    for j in range(size):
+        for k in range(j + 1):
+            system[j, k] = products[j, k] / width + (j == k)
 
 
 @helper
@@ -81,13 +92,13 @@ def _solve_in_place(system: Output) -> float:
 
 @subroutine
 def _dot(a: Array, b: Array) -> float:
-    total = 0.0
-    for j in range(len(a)):
-        total = fma(a[j], b[j], total)
-    return total
+    return fold(PRODUCT, a, b)
 
 
 @subroutine
 def _add(factor: float, row: Array, out: Output) -> None:
-    for j in range(len(out)):
-        out[j] = fma(factor, row[j], out[j])
+    whole = len(out) - len(out) % DOUBLES
+    for j in range(0, whole, DOUBLES):
+        store(out, j, fma(load_doubles(row, j), factor, load_doubles(out, j)))
+    for j in range(whole, len(out)):
+        out[unsigned(j)] = fma(factor, row[unsigned(j)], out[unsigned(j)])
