@@ -73,9 +73,8 @@ class Gram:
         if self.kind == GAUSSIAN and self.halves.max() > _LARGEST_HALF[self.dtype.itemsize]:
             self.kind = GAUSSIAN_BY_DIFFERENCES
             self.rows = self.rows._replace(halves=self._halves(self.rows.dense, self.rows.sparse))
-        self.function = kernel_values.Function(
-            self.kind, kernel.coef0, kernel.degree, PRODUCT, SQUARE
-        )
+        term = SQUARE if self.kind == GAUSSIAN_BY_DIFFERENCES else PRODUCT
+        self.function = kernel_values.Function(self.kind, kernel.coef0, kernel.degree, term)
         self.depth = 0 if self.kind == PRECOMPUTED else self.n_dense
         # Nanoseconds for one value.
         columns = self.depth + 3 * len(self.rows.sparse.values) / X.shape[0]

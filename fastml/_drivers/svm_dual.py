@@ -141,10 +141,10 @@ class _Solver:
             checkpoint()
             rises, falls = _rates(dual)
             highest, lowest = rises.max(), falls.min()
-            goal = max(tol, self._noise(dual, view))
+            goal = float(max(tol, self._noise(dual, view)))
             if not highest - lowest > goal:
                 return
-            least_gap = min(least_gap, highest - lowest)
+            least_gap = min(least_gap, float(highest - lowest))
             self._report(least_gap)
             if is_one_block:
                 part = _part(dual, members := np.arange(size))

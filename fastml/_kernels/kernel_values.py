@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fastml._kernels.distances import fold
 from fastml._kernels.elementary import decay, exp
 from fastml._kernels.sparse import Csr
-from fastml._kernels.terms import Square, Term
+from fastml._kernels.terms import Term
 from fastml._kernels.tile import BATCH, tile
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
@@ -37,8 +37,7 @@ class Function(NamedTuple):
     kind: int
     coef0: float
     degree: int
-    product: Term
-    square: Square
+    term: Term
 
 
 class Rows(NamedTuple):
@@ -206,12 +205,10 @@ def _evaluate(job: Job, batch: Array, panel: int, first_probe: int) -> None:
             for j in range(minimum(width, len(job.which) - first_probe)):
                 values[i, j] = rows.dense[batch[i], job.which[first_probe + j]]
         return
+    tile(function.term, rows.dense, batch, scratch.panels[panel], 0, values, 0)
     if function.kind == GAUSSIAN_BY_DIFFERENCES:
-        tile(function.square, rows.dense, batch, scratch.panels[panel], 0, values, 0)
         for i in range(len(batch)):
             store(values, i * width, load(values, i * width) * -0.5)
-    else:
-        tile(function.product, rows.dense, batch, scratch.panels[panel], 0, values, 0)
     if len(scratch.slots):
         _add_sparse_products(rows.sparse, batch, scratch.slots, scratch.spread, values)
     if function.kind >= GAUSSIAN:
