@@ -44,7 +44,7 @@ class Estimator(Saveable):
 
     def __repr__(self) -> str:
         defaults = _defaults(type(self))
-        shown = {name: repr(value) for name, value in self.get_params().items()}
+        shown = {name: repr(value) for name, value in self.get_params(deep=False).items()}
         changed = [f"{name}={text}" for name, text in shown.items() if text != repr(defaults[name])]
         return f"{type(self).__name__}({', '.join(changed)})"
 

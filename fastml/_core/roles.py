@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml._core import frames, params, sklearn_bridge, targets
+from fastml._core import frames, params, sklearn_bridge
 from fastml._core.estimator import Estimator
 from fastml._runtime.kinds import Array
 
@@ -20,12 +20,17 @@ def check_outputs(y: Array, n_outputs: int, name: str = "y") -> Array:
     return y
 
 
+def explained_shares(errors: Array, spreads: Array) -> Array:
+    """Return R^2 of each output, given its squared errors and its squares about its mean."""
+    return 1 - np.where(spreads > 0, errors / np.where(spreads > 0, spreads, 1), errors > 0)
+
+
 def r2_from_errors(errors: Array, truth: Array, weights: Array) -> Any:
     """Return R^2, averaged over outputs, given each one's weighted sum of squared errors."""
-    shifted = truth - truth[weights.argmax()].astype(np.float64)  # a constant becomes exactly 0
-    spread = np.einsum("i,ij->j", weights, (shifted - np.average(shifted, 0, weights)) ** 2)
-    unexplained = np.where(spread > 0, errors / np.where(spread > 0, spread, 1), errors > 0)
-    return 1 - unexplained.mean(axis=-1)
+    from fastml._drivers.errors import sum_errors
+
+    spreads = sum_errors(truth, truth, np.require(weights, float, ["C", "A"]), spreads=True).spreads
+    return explained_shares(errors, spreads).mean(axis=-1)
 
 
 class Classifier(Estimator):
@@ -34,13 +39,9 @@ class Classifier(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows for which every output is predicted correctly."""
-        predicted = as_columns(self.predict(X))
-        labels = targets.check_labels(y, len(predicted), type(self).__name__)
-        labels = check_outputs(labels, predicted.shape[1])
-        for known, given in zip(predicted.T, labels.T, strict=True):
-            targets.check_same_kind(known, given)
-        weights = targets.check_weights(sample_weight, len(labels))
-        return float(np.average((predicted == labels).all(axis=1), weights=weights))
+        from fastml.metrics import accuracy_score
+
+        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
@@ -57,12 +58,9 @@ class Regressor(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R^2, averaged over the outputs."""
-        predicted = as_columns(self.predict(X)).astype(np.float64)
-        truth = targets.check_values(y, len(predicted), type(self).__name__)
-        truth = check_outputs(truth, predicted.shape[1])
-        weights = targets.check_weights(sample_weight, len(truth))
-        errors = np.einsum("i,ij->j", weights, (predicted - truth) ** 2)
-        return float(r2_from_errors(errors, truth, weights)) if len(truth) > 1 else np.nan
+        from fastml.metrics import r2_score
+
+        return r2_score(y, self.predict(X), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import RegressorTags
@@ -80,17 +78,25 @@ class Transformer(Estimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns that `transform` makes."""
-        self._check_fitted()
-        if input_features is not None:
-            if list(getattr(self, "feature_names_in_", input_features)) != list(input_features):
-                raise ValueError("input_features is not equal to feature_names_in_.")
-            if len(input_features) != self.n_features_in_:
-                raise ValueError(
-                    "input_features should have length equal to number of features "
-                    f"({self.n_features_in_}), got {len(input_features)}."
-                )
+        self._names_in(input_features)
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{i}" for i in range(self._n_features_out)], object)
+
+    def _names_in(self, input_features: Any) -> Array:
+        """Return the names of the input's columns: those given, those of `fit`, or x0, x1..."""
+        self._check_fitted()
+        seen = getattr(self, "feature_names_in_", None)
+        if input_features is None:
+            numbered = (f"x{i}" for i in range(self.n_features_in_))
+            return np.array(list(numbered if seen is None else seen), object)
+        if seen is not None and list(seen) != list(input_features):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if len(input_features) != self.n_features_in_:
+            raise ValueError(
+                "input_features should have length equal to number of features "
+                f"({self.n_features_in_}), got {len(input_features)}."
+            )
+        return np.array(list(input_features), object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Make `transform` return "pandas" or "polars" frames, or arrays by "default"."""
@@ -113,7 +119,8 @@ class Transformer(Estimator):
         if library == "polars":
             import polars
 
-            return polars.DataFrame(result, schema=names.tolist(), orient="row")
+            rows = result.tolist() if result.dtype == object else result
+            return polars.DataFrame(rows, names.tolist(), orient="row", infer_schema_length=None)
         import pandas
 
         index = X.index if isinstance(X, pandas.DataFrame) else None
@@ -124,4 +131,37 @@ class Transformer(Estimator):
 
         tags = super().__sklearn_tags__()
         tags.transformer_tags = TransformerTags()
+        return tags
+
+
+class Preprocessor(Transformer):
+    """A transformer that keeps float32 as float32, and sparse rows sparse."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Any:
+        raise NotImplementedError
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Fit, and transform the same rows."""
+        return self.fit(X, y, **fit_params).transform(X)
+
+    def _like_input(self, result: Any, X: Any) -> Any:
+        return self._as_output(self._in_sparse_form(result, X), X)
+
+    @staticmethod
+    def _in_sparse_form(result: Any, X: Any) -> Any:
+        """SciPy's matrices and arrays give `*` different meanings, so the caller's kind is kept."""
+        if not frames.is_sparse(result):
+            return result
+        import scipy.sparse as sp
+
+        result = sp.csr_matrix(result) if isinstance(X, sp.spmatrix) else result
+        return result.tocsc() if X.format == "csc" else result
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -1,0 +1,5 @@
+"""Fill in missing values."""
+
+from fastml.impute._simple import SimpleImputer
+
+__all__ = ["SimpleImputer"]

@@ -1,0 +1,62 @@
+"""Choose how the silhouette gets its distances, from the name of a metric."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._core.matrices import densified
+from fastml._drivers import silhouette
+from fastml._drivers.cosine_silhouette import cosine_silhouettes
+from fastml._drivers.linkage import Coordinates
+from fastml._drivers.pairwise import SquaresTo
+from fastml._drivers.sparse_rows import used_columns
+from fastml._kernels.terms import SQUARE, Absolute, Largest
+from fastml._runtime.kinds import Array
+from fastml.cluster._metrics import read_source
+
+# The term of each column, and whether the distance is the root of the total.
+_TERMS = {
+    **dict.fromkeys(["euclidean", "l2"], (SQUARE, True)),
+    "sqeuclidean": (SQUARE, False),
+    **dict.fromkeys(["manhattan", "cityblock", "l1"], (Absolute(), False)),
+    "chebyshev": (Largest(), False),
+}
+_BY_POWER = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+# Sparse rows with a larger share of values are quicker as dense ones.
+_DENSEST_SPARSE = 0.2
+
+
+def silhouettes(X: Any, codes: Array, metric: Any, options: dict[str, Any]) -> Array:
+    if metric == "precomputed":
+        return silhouette.from_distances(lambda rows: _not_negative(X[rows]), codes, 0)
+    if metric == "minkowski" and options.keys() <= {"p"} and options.get("p", 2) in _BY_POWER:
+        metric, options = _BY_POWER[options.get("p", 2)], {}
+    if options or metric not in (*_TERMS, "cosine"):
+        X = densified(X)
+        return silhouette.from_distances(_by_rows(X, metric, options), codes, 2 + X.shape[1])
+    if metric == "chebyshev" or X.size > _DENSEST_SPARSE * X.shape[0] * X.shape[1]:
+        X = densified(X)
+    if not isinstance(X, np.ndarray) and X.shape[1] > X.nnz > 0:
+        columns, renumbered = used_columns(X)
+        X = type(X)((X.data, renumbered, X.indptr), (len(codes), len(columns)))
+    if metric == "cosine":
+        return cosine_silhouettes(X, codes)
+    return silhouette.from_coordinates(X, codes, *_TERMS[metric])
+
+
+def _not_negative(distances: Array) -> Array:
+    if (lowest := distances.min()) < 0:
+        raise ValueError(f"A precomputed distance must not be negative, but one is {lowest}.")
+    return distances
+
+
+def _by_rows(X: Array, metric: Any, options: dict[str, Any]) -> Any:
+    if options:
+        from scipy.spatial.distance import cdist
+
+        return lambda rows: cdist(X[rows], X, metric, **options)
+    source = read_source(X, metric)
+    if isinstance(source, Coordinates):
+        squares = SquaresTo(source.X)
+        return lambda rows: source.finish(squares(source.X[rows]))
+    return lambda rows: source.from_rows(np.arange(rows.start, rows.stop))
