@@ -101,6 +101,30 @@ def encode_labels(labels: Array, name: str = "y") -> tuple[Array, Array]:
     return np.fromiter(distinct, object, len(distinct)), codes
 
 
+def announced_classes(classes: Any, known: Array | None, owner: str) -> Array:
+    """Return the classes for a `partial_fit` that must be told them all at its first call."""
+    if classes is None:
+        if known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return known
+    listed = encode_labels(check_labels(classes, len(classes), owner, "classes").ravel())[0]
+    if known is not None and not np.array_equal(listed, known):
+        raise ValueError(f"classes={classes!r} is not the same as on the last call: {known!r}.")
+    return listed
+
+
+def known_codes(labels: Array, classes: Array) -> Array:
+    """Return each label's place among sorted classes, which must hold them all."""
+    seen, codes = encode_labels(labels)
+    check_same_kind(classes, seen)
+    places = np.minimum(np.searchsorted(classes, seen), len(classes) - 1)
+    if (is_new := classes[places] != seen).any():
+        raise ValueError(
+            f"The labels {seen[is_new].tolist()} of y are not in the classes {classes}."
+        )
+    return places.astype(np.int32)[codes]
+
+
 def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:
     """Return the weight of each class. Those of the rows are then `weights * result[codes]`.
 

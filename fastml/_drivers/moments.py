@@ -196,8 +196,7 @@ def cross_products(
     if chosen is None and weights is not None and not weights.all():
         chosen = np.flatnonzero(weights)
         weights = weights[chosen]
-    filling = 1.0 if isinstance(X, np.ndarray) else X.nnz / X.shape[0] / X.shape[1]
-    is_sparse = filling < _DENSEST_SPARSE
+    is_sparse = _filling(X) < _DENSEST_SPARSE
     groups, extra = _NO_GROUPS if groups is None else groups, _NO_EXTRA if extra is None else extra
 
     def add(block: slice) -> tuple[Array, Array]:
@@ -211,14 +210,25 @@ def cross_products(
         multiply = _tiled_products if width <= _WIDEST_TILED else _blas_products
         return multiply(*_as_dense(X, rows), dtype)
 
-    dense_cost = 10 + width * (0.5 + width * (0.011 if single else 0.022))
-    cost = 10 + 0.6 * (filling * width) ** 2 if is_sparse else dense_cost
+    cost = product_cost(X, width - X.shape[1]) * (0.6 if single else 1)
     count = X.shape[0] if chosen is None else len(chosen)
     with contextlib.nullcontext() if width <= _WIDEST_TILED else blas.one_thread():
         sums, products = sum_blocks(add, count, cost, width**2 + anchors.size)
     lower = np.tril(products)
     lower += np.tril(products, -1).T
     return sums, lower
+
+
+def _filling(X: Any) -> float:
+    return 1.0 if isinstance(X, np.ndarray) else X.nnz / X.shape[0] / X.shape[1]
+
+
+def product_cost(X: Any, n_extra: int = 0) -> float:
+    """Return the nanoseconds that the cross-products of one row take."""
+    if _filling(X) < _DENSEST_SPARSE:
+        return 10 + 0.6 * (_filling(X) * X.shape[1] + n_extra) ** 2
+    width = X.shape[1] + n_extra
+    return 10 + width * (0.5 + 0.022 * width)
 
 
 def _as_dense(X: Any, rows: Rows) -> tuple[Array, Rows]:
@@ -278,6 +288,17 @@ def far_origin(X: Any, weights: Array, columns: Columns) -> Array:
     is_far = columns.means**2 > _FAR * columns.variances
     origin = np.where(is_far, columns.means, 0)
     return _on_a_value(X, weights, origin) if is_far.any() else origin
+
+
+def centring(X: Any, weights: Array, columns: Columns, wanted: bool) -> tuple[Any, Array, Array]:
+    """Return rows, a centre for the products with them, and the origin that both amount to."""
+    zeros = np.zeros(X.shape[1])
+    if not wanted:
+        return X, zeros, zeros
+    if isinstance(X, np.ndarray):
+        return X, columns.means, columns.means
+    origin = far_origin(X, weights, columns)
+    return shifted(X, origin), zeros, origin
 
 
 def _columns_about(X: Any, weights: Array, centre: Array) -> Columns:

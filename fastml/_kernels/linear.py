@@ -183,3 +183,21 @@ def add_sparse_vectors(X: Csr, factors: Array, by_column: Output) -> None:
                 store(
                     by_column, to, fma(values, X.values[unsigned(at)], load_doubles(by_column, to))
                 )
+
+
+@kernel
+def dense_lengths(X: Array, centre: Array, scales: Array, out: Output) -> None:
+    """Set out[i] to the squared length of (X[i] - centre) * scales."""
+    width = X.shape[1]
+    whole = width - width % DOUBLES
+    for i in range(len(X)):
+        totals, total = zero_doubles(), 0.0
+        for j in range(0, whole, DOUBLES):
+            prefetch(X, i * width + j + _STREAM)
+            values = load_doubles(X, i * width + j) - load_doubles(centre, j)
+            values = values * load_doubles(scales, j)
+            totals = fma(values, values, totals)
+        for j in range(whole, width):
+            value = (X[i, unsigned(j)] - centre[unsigned(j)]) * scales[unsigned(j)]
+            total += value * value
+        out[i] = total + reduce_sum(totals)

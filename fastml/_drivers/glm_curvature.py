@@ -1,0 +1,224 @@
+"""The Hessian of a generalised linear model at its latest point, in three degrees of detail.
+
+The whole of it, one block for each class, or its diagonal. On many rows the first two come from
+a sample, drawn by each row's share of the curvature.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastml._drivers import linear
+from fastml._drivers.block_sums import sum_blocks
+from fastml._drivers.glm_problem import Problem
+from fastml._drivers.likelihoods import ClassScores
+from fastml._drivers.moments import cross_products, product_cost
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import run_all
+
+# Multiplies a gradient by an inverse Hessian.
+Inverse = Callable[[Array], Array]
+# A smaller share of the largest curvature is rounding.
+_SINGULAR = 1e-14
+# The Python around one matrix of cross-products, in nanoseconds.
+_CALL_COST = 60_000
+
+
+def own_curvatures(problem: Problem) -> Array:
+    """Return the second derivative of each row's weighted loss in each of its scores."""
+    likelihood, state = problem.model.likelihood, problem.state
+    if not isinstance(likelihood, ClassScores):
+        return state
+    if (stiffness := likelihood.stiffness(state)) is None:
+        found = 1 - state
+    else:
+        found = stiffness * (1 - 2 * state) + (state * stiffness).sum(axis=1, keepdims=True)
+    found *= state
+    found *= problem.sample.weights[:, None]
+    return found
+
+
+def weighted_products(problem: Problem, weights: Array, threshold: float = 0.0) -> Array:
+    """Return the sum of w z z' over rows z with their 1. Rows under the threshold are sampled."""
+    if weights.min() < 0:
+        parts = (weighted_products(problem, np.maximum(s * weights, 0), threshold) for s in (1, -1))
+        return np.subtract(*parts)
+    rows, width = None, problem.n_columns
+    if threshold:
+        rows, chances = problem.draw(weights, threshold)
+        weights = weights[rows] / chances
+    weights = np.ascontiguousarray(weights)
+    sums, products = cross_products(problem.sample.X, weights, problem.centre[None], chosen=rows)
+    if not problem.model.has_intercept:
+        return products
+    matrix = np.empty((width + 1, width + 1))
+    matrix[:-1, :-1], matrix[-1, -1] = products, weights.sum()
+    matrix[-1, :-1] = matrix[:-1, -1] = sums[0]
+    return matrix
+
+
+def hessian(problem: Problem, n_drawn: float = np.inf) -> Array:
+    """Return the Hessian of the loss and the L2 penalty, from about so many rows."""
+    (n_scores, width), likelihood = problem.shape, problem.model.likelihood
+    require_memory(24 * (n_scores * width) ** 2, f"The Hessian of {n_scores * width:,} parameters")
+    threshold = (
+        own_curvatures(problem).sum() / min(n_scores, 2) / n_drawn if n_drawn < np.inf else 0.0
+    )
+    if not isinstance(likelihood, ClassScores):
+        return _penalised(problem, weighted_products(problem, problem.state[:, 0], threshold))
+    means, stiffness = problem.state.T.copy(), likelihood.stiffness(problem.state)
+
+    def couple(pair: tuple[int, ...]) -> Array:
+        weights = means[pair[0]] * means[pair[1]] * problem.sample.weights
+        weights *= 1 if stiffness is None else stiffness[:, pair].sum(axis=1)
+        return weighted_products(problem, weights, threshold)
+
+    pairs = list(itertools.combinations(range(n_scores), 2))
+    matrix = np.zeros((n_scores, width, n_scores, width))
+    for (a, b), block in zip(pairs, _each(problem, couple, pairs, threshold), strict=True):
+        matrix[a, :, b] = matrix[b, :, a] = -block
+        matrix[a, :, a] += block
+        matrix[b, :, b] += block
+    return _penalised(problem, matrix.reshape(n_scores * width, -1))
+
+
+def _each(problem: Problem, work: Callable, items: list, threshold: float) -> list:
+    if threshold:
+        problem.lots  # noqa: B018 (made once, before the threads want it)
+    is_large = problem.n_rows * problem.n_columns**2 > 1e7
+    return run_all(work, items) if is_large else list(map(work, items))
+
+
+def _penalised(problem: Problem, matrix: Array) -> Array:
+    diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
+    diagonal += problem.model.l2 * (np.arange(len(matrix)) % problem.shape[1] < problem.n_columns)
+    return matrix
+
+
+def _scaled(matrix: Array) -> tuple[Array, Array]:
+    """Return the matrix with a unit diagonal, and the scales, which are 0 for empty columns."""
+    diagonal = matrix.diagonal()
+    scales = np.divide(
+        1, np.sqrt(abs(diagonal)), out=np.zeros(len(matrix)), where=diagonal > 1e-300
+    )
+    if not np.isfinite(diagonal).all():
+        raise ValueError("The curvature of the loss overflows. Rescale X, y or the weights.")
+    scaled = matrix * scales
+    scaled *= scales[:, None]
+    np.fill_diagonal(scaled, 1)
+    return scaled, scales
+
+
+def inverse_of(matrix: Array, period: int = 0) -> Inverse:
+    """If there are intercepts, one ends each `period` parameters."""
+    scaled, scales = _scaled(matrix)
+    lower, failed = lapack.dpotrf(scaled.T, lower=True, clean=False, overwrite_a=True)
+    if failed or lower.diagonal().min() ** 2 < 1000 * _SINGULAR:
+        root = _singular_root(matrix, period)
+        return lambda g: (root @ (g.ravel() @ root)).reshape(g.shape)
+    return lambda g: (scales * lapack.dpotrs(lower, scales * g.ravel(), lower=True)[0]).reshape(
+        g.shape
+    )
+
+
+def _singular_root(matrix: Array, period: int) -> Array:
+    """Return a root of an inverse under which steps stay out of the ties between columns.
+
+    Columns are centred first, so that the origin does not decide which tied solution is reached.
+    """
+    centring: Array = np.eye(len(matrix))
+    if period:
+        sums = matrix.reshape(-1, period, len(matrix) // period, period)[:, -1].trace(0, 0, 1)
+        block = np.eye(period)
+        block[-1, :-1] = -sums[:-1] / max(sums[-1], 1e-300)
+        centring = np.kron(np.eye(len(matrix) // period), block)
+    scaled, scales = _scaled(centring.T @ matrix @ centring)
+    values, vectors = np.linalg.eigh(scaled)
+    # Along a tie the gradient is rounding, which this curvature is too large to amplify.
+    values[values < _SINGULAR * values[-1]] = 1e-4
+    return centring @ (scales[:, None] * vectors / np.sqrt(values))
+
+
+def whole(problem: Problem, n_drawn: float) -> Inverse:
+    matrix, (n_scores, width) = hessian(problem, n_drawn), problem.shape
+    if n_scores > 1:
+        # Moving all classes alike changes no mean. Curvature along that move changes no step.
+        blocks = matrix.reshape(n_scores, width, n_scores, width)
+        least = matrix.diagonal().reshape(n_scores, width).mean(axis=0) / n_scores
+        blocks[:, np.arange(width), :, np.arange(width)] += least[:, None, None]
+    return inverse_of(matrix, width * problem.model.has_intercept)
+
+
+def by_class(problem: Problem, n_drawn: float) -> Inverse:
+    curvatures = own_curvatures(problem).T
+    threshold = curvatures.sum() / n_drawn
+
+    def invert(weights: Array) -> Inverse:
+        matrix = _penalised(problem, weighted_products(problem, weights.copy(), threshold))
+        return inverse_of(matrix, len(matrix) * problem.model.has_intercept)
+
+    inverses = _each(problem, invert, list(curvatures), threshold)
+    return lambda g: np.array([inverse(row) for inverse, row in zip(inverses, g, strict=True)])
+
+
+def diagonal(problem: Problem, n_drawn: float) -> Inverse:
+    """Each column is scaled about its mean under the curvature, which keeps the intercept apart."""
+    curvatures, X = own_curvatures(problem), problem.sample.X
+
+    def add(rows: slice) -> tuple[Array, Array]:
+        return linear.weighted_powers(X, rows, curvatures[rows], problem.centre)
+
+    sums, squares = sum_blocks(
+        add, problem.n_rows, problem.row_cost, 2 * int(np.prod(problem.shape))
+    )
+    totals = np.maximum(curvatures.sum(axis=0), 1e-300)[:, None]
+    means = sums / totals * problem.model.has_intercept
+    spreads = np.maximum(squares - sums * means, _SINGULAR * squares) + problem.model.l2
+    sizes = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-300)
+    if not problem.model.has_intercept:
+        return lambda g: g * sizes
+
+    def inverse(gradient: Array) -> Array:
+        step = np.empty_like(gradient)
+        coef = np.multiply(means, -gradient[:, -1:], out=step[:, :-1])
+        coef += gradient[:, :-1]
+        coef *= sizes
+        step[:, -1] = gradient[:, -1] / totals[:, 0] - np.einsum("ij,ij->i", means, coef)
+        return step
+
+    return inverse
+
+
+class Detail(NamedTuple):
+    """A way to the inverse Hessian, and its cost in nanoseconds."""
+
+    build: Callable[[Problem, float], Inverse]
+    fixed_cost: float
+    cost_per_row: float
+    most_rows: float  # that a sample could draw
+
+    def cost(self, n_drawn: float) -> float:
+        return self.fixed_cost + self.cost_per_row * min(n_drawn, self.most_rows)
+
+
+def details(problem: Problem) -> tuple[Detail, Detail, Detail]:
+    """Return the diagonal, the blocks and the whole."""
+    (n_scores, width), n_rows = problem.shape, problem.n_rows
+    size, per_row = n_scores * width, product_cost(problem.sample.X)
+
+    def dense(build: Callable, n_products: int, n_matrices: int) -> Detail:
+        side = size / n_matrices
+        factoring = n_matrices * side**2 * (5 + side / 120)
+        fixed = n_products * (_CALL_COST + 4 * width**2 + 2 * n_rows) + factoring
+        return Detail(build, fixed, per_row, n_rows * n_products)
+
+    scaling = Detail(diagonal, n_rows * problem.row_cost * (0.5 + 0.3 * n_scores) + 10 * size, 0, 0)
+    return (
+        scaling,
+        dense(by_class, n_scores, n_scores),
+        dense(whole, max(1, n_scores * (n_scores - 1) // 2), 1),
+    )

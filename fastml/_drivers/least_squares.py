@@ -1,0 +1,296 @@
+"""Least squares: minimise sum_i w_i |y_i - b - B'x_i|^2 + alpha |B|^2, with the least |B| if tied.
+
+The normal equations come first. Where their condition would cost digits, the answer is refined with
+residuals in double the precision; where that could not converge, the rows are factored by QR.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fastml._core.matrices import densified
+from fastml._drivers import linear
+from fastml._drivers import normal_equations as normal
+from fastml._drivers.block_sums import sum_blocks
+from fastml._drivers.moments import Moments, moments, near_means
+from fastml._drivers.normal_equations import NO_SCATTER, Factor, Totals
+from fastml._kernels import residuals
+from fastml._runtime import blas
+from fastml._runtime.kinds import Array
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import checkpoint, run_all, run_blocks, slices
+from fastml._runtime.vector import DOUBLES
+
+# Condition numbers of the scaled normal matrix: for a solution as it is, and for one to refine.
+_SAFE, _REFINABLE = 1e6, 1e10
+# With fewer values than this, refining costs next to nothing.
+_FEW_VALUES = 20_000
+_MOST_REFINEMENTS = 8
+# A sum of squares that is a smaller share of the terms that made it has lost too many digits.
+_CANCELLED = 1e-7
+# The values in a dense copy of some rows, and the most runs of such copies.
+_COPY_SIZE, _MOST_RUNS = 1 << 16, 16
+
+
+class Data(NamedTuple):
+    X: Any
+    Y: Array  # float64, with one column for each target
+    weights: Array | None
+    centred: bool  # whether there is an intercept
+
+    def weights_of(self, rows: slice) -> Array:
+        return np.ones(len(self.Y[rows])) if self.weights is None else self.weights[rows]
+
+
+class Solution(NamedTuple):
+    coef: Array  # by column and target
+    intercept: Array
+    squared_errors: Array
+    rank: int | None = None
+    totals: Totals | None = None
+    costs: Array | None = (
+        None  # of iterative solvers: half the objective at the start and each step
+    )
+    converged: bool = True
+
+
+def summarise(data: Data) -> Totals:
+    """Return the scatter of tall data, and the centred rows themselves of wide data."""
+    (n_rows, width), precision = data.X.shape, float(np.finfo(data.X.dtype).eps)
+    if n_rows > width:
+        return Totals(moments(data.X, data.weights, extra=data.Y), None, width, precision)
+    require_memory(32 * n_rows * width, f"Least squares on {n_rows:,} rows of {width:,} columns")
+    rows, weights = np.hstack([densified(data.X), data.Y]), data.weights_of(slice(None))
+    anchors = near_means(rows, weights)
+    rows -= anchors
+    shifts = np.einsum("i,ij->j", weights / weights.sum(), rows)[None]
+    rows -= shifts
+    rows *= np.sqrt(weights)[:, None]
+    means = Moments(weights.sum(keepdims=True), anchors, shifts, NO_SCATTER)
+    return Totals(means, rows, width, precision)
+
+
+def fit(data: Data, totals: Totals, alphas: Array) -> Solution:
+    """Solve, given the data's own totals and one alpha for each target."""
+    if totals.root is not None and (solution := _fit_dual(data, totals, alphas)):
+        return solution
+    found = None
+    if totals.root is None:
+        found = normal.factor_scatter(totals, data.centred, alphas.min())
+        if found[0].condition > _REFINABLE:
+            totals, found = _rooted(data, totals), None
+    solution, factors = _solve(totals, data.centred, alphas, found)
+    enough = _SAFE if math.prod(data.X.shape) > _FEW_VALUES else 100
+    for targets, factor in factors:
+        if factor.condition > enough and _is_worth_refining(factor, data):
+            _refine(data, solution, targets, factor, alphas[targets[0]])
+        elif _has_cancelled(solution):
+            solution.squared_errors[:] = _squared_errors(data, totals, solution.coef)
+    return solution
+
+
+def extend(earlier: Totals | None, data: Data, batch: Totals, alphas: Array) -> Solution:
+    """Solve for earlier rows, of which only the totals remain, together with a new batch."""
+    totals = batch
+    if earlier is not None:
+        totals = earlier._replace(precision=max(earlier.precision, batch.precision))
+        if earlier.root is None or batch.root is None:
+            parts = (part.moments._replace(scatter=part.scatter(True)) for part in (earlier, batch))
+            totals = totals._replace(moments=Moments.merge(*parts), root=None)
+    if totals.root is None:
+        found = normal.factor_scatter(totals, data.centred, alphas.min())
+        if found[0].condition <= _SAFE:
+            solution = _solve(totals, data.centred, alphas, found)[0]
+            if not _has_cancelled(solution):
+                return solution
+    batch = batch if batch.root is not None else _by_qr(data, batch)
+    totals = batch if earlier is None else earlier.merge_roots(batch)
+    return _solve(totals, data.centred, alphas, None)[0]
+
+
+def _solve(
+    totals: Totals, centred: bool, alphas: Array, least: tuple[Factor, Array] | None
+) -> tuple[Solution, list[tuple[Array, Factor]]]:
+    """`least` is what `factorise` gives for the least alpha, if that is known."""
+    coef, factors = np.empty((totals.n_columns, len(alphas))), []
+    for alpha in sorted(set(alphas.tolist())):
+        factor, solved = least or normal.factorise(totals, centred, alpha)
+        targets, least = np.flatnonzero(alphas == alpha), None
+        coef[:, targets] = solved[:, targets]
+        factors.append((targets, factor))
+    return completed(totals, centred, coef, len(factors[0][1].upper)), factors
+
+
+def completed(totals: Totals, centred: bool, coef: Array, rank: int | None = None) -> Solution:
+    """Add the intercepts and the errors that go with these coefficients."""
+    width, mean = totals.n_columns, totals.moments.mean
+    gap = mean[width:] - mean[:width] @ coef
+    if totals.root is None:
+        scatter = totals.moments.scatter
+        change = coef * (scatter[:width, :width] @ coef - 2 * scatter[:width, width:])
+        errors = np.maximum(scatter.diagonal()[width:] + change.sum(axis=0), 0)
+    else:
+        errors = ((totals.root[:, width:] - totals.root[:, :width] @ coef) ** 2).sum(axis=0)
+    errors += 0 if centred else totals.moments.weight * gap**2
+    return Solution(coef, gap * centred, errors, rank, totals)
+
+
+def _has_cancelled(solution: Solution) -> bool:
+    assert solution.totals is not None
+    squares, width = solution.totals.squares(), len(solution.coef)
+    terms = squares[width:] + squares[:width] @ solution.coef**2
+    return bool((solution.squared_errors < _CANCELLED * terms).any())
+
+
+def _squared_errors(data: Data, totals: Totals, coef: Array) -> Array:
+    centre = totals.moments.mean * data.centred
+    return _squares(data, coef.T, centre[: len(coef)], centre[len(coef) :])
+
+
+def _squares(data: Data, vectors: Array, centre: Array, levels: Array | None = None) -> Array:
+    """Return the sums of squares of (X - centre) @ vectors.T, less Y - levels if given."""
+    fill = linear.scorer(data.X, np.ascontiguousarray(vectors), np.zeros(len(vectors)), centre)
+
+    def add(rows: slice) -> tuple[Array, Array]:
+        fill(rows, values := np.empty((rows.stop - rows.start, len(vectors))))
+        values -= 0 if levels is None else data.Y[rows] - levels
+        weighted = values if data.weights is None else values * data.weights[rows, None]
+        return np.einsum("ij->j", weighted), np.einsum("ij,ij->j", weighted, values)
+
+    sums, squares = sum_blocks(
+        add, len(data.Y), linear.row_cost(data.X, len(vectors)), len(vectors)
+    )
+    weight = len(data.Y) if data.weights is None else data.weights.sum()
+    # The rounding of the centre moves every value alike.
+    return np.maximum(squares - sums**2 / weight * (data.centred or levels is None), 0)
+
+
+def _rooted(data: Data, totals: Totals) -> Totals:
+    """Columns that are exactly dependent, as full sets of dummies are, need no QR."""
+    if math.prod(data.X.shape) > _FEW_VALUES and (guess := normal.guess_dependence(totals, _SAFE)):
+        centre = totals.moments.mean[: totals.n_columns]
+        is_right = len(guess.allowed) and (
+            (np.sqrt(_squares(data, guess.combinations, centre)) <= guess.allowed).all()
+        )
+        if is_right:
+            rooted = totals._replace(root=guess.root)
+            return rooted._replace(moments=totals.moments._replace(scatter=NO_SCATTER))
+    return _by_qr(data, totals)
+
+
+def _by_qr(data: Data, totals: Totals) -> Totals:
+    means, width = totals.moments, totals.moments.anchors.shape[1]
+    size = max(_COPY_SIZE // width, 4 * width)
+
+    def factor(run: slice) -> Array:
+        root = np.zeros((0, width))
+        for rows in slices(run.start, run.stop, size):
+            checkpoint()
+            copy = np.hstack([densified(data.X[rows]), data.Y[rows]]) - means.anchors
+            copy = (copy - means.shifts) * np.sqrt(data.weights_of(rows))[:, None]
+            root = normal.compressed(np.vstack([root, copy]))
+        return root
+
+    with blas.one_thread():
+        roots = run_all(
+            factor, slices(0, len(data.Y), max(4 * size, -(-len(data.Y) // _MOST_RUNS)))
+        )
+    root = normal.compressed(np.vstack(roots))
+    return totals._replace(moments=means._replace(scatter=NO_SCATTER), root=root)
+
+
+def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
+    """Solve wide data through the products of its rows, if those are well conditioned."""
+    rows, width = totals.any_root(data.centred), totals.n_columns
+    if rows.size < _FEW_VALUES:
+        return None
+    products, coef = rows[:, :width] @ rows[:, :width].T, np.empty((width, len(alphas)))
+    # Centred rows add up to zero. Filling that gap in the products changes no solution.
+    gap = np.append([0.0] * (not data.centred), np.sqrt(data.weights_of(slice(None))))
+    products += np.outer(gap, gap * products.diagonal().mean() / (gap @ gap))
+    for alpha in set(alphas.tolist()):
+        matrix = products + alpha * np.eye(len(rows))
+        upper, condition = normal.cholesky(matrix) if matrix.diagonal().all() else (matrix, np.inf)
+        if condition > 100 * _SAFE:
+            return None
+        targets = np.flatnonzero(alphas == alpha)
+        duals = scipy.linalg.cho_solve((upper, False), rows[:, width + targets], check_finite=False)
+        coef[:, targets] = rows[:, :width].T @ duals
+    return completed(totals, data.centred, coef, len(rows) - 1)
+
+
+def _is_worth_refining(factor: Factor, data: Data) -> bool:
+    """A factor from QR has no estimate of its condition, so one is made."""
+    if factor.condition < np.inf or math.prod(data.X.shape) <= _FEW_VALUES:
+        return True
+    scaled = factor.upper / np.linalg.norm(factor.upper, axis=0)
+    return bool(scaled.size and scipy.linalg.lapack.dtrcon(scaled)[0] ** 2 * 100 * _SAFE < 1)
+
+
+def _refine(data: Data, solution: Solution, targets: Array, factor: Factor, alpha: float) -> None:
+    """Correct a solution in place, by steps that solve for its exact gradient."""
+    assert solution.totals is not None
+    coef, intercept, means = solution.coef, solution.intercept, solution.totals.moments
+    centre, last = means.mean[: len(coef)] * data.centred, np.inf
+    for _ in range(_MOST_REFINEMENTS):
+        gradient, errors = _exact_gradient(data, np.vstack([coef, intercept]), targets)
+        solution.squared_errors[targets] = errors
+        right = gradient[:-1] - np.outer(centre, gradient[-1]) - alpha * coef[:, targets]
+        step = factor.solve(right)
+        if not (gain := abs((step * right).sum())) < last / 4:
+            return
+        gained = step * (right + alpha * (2 * coef[:, targets] + step))
+        errors -= gained.sum(axis=0) + data.centred * gradient[-1] ** 2 / means.weight
+        solution.squared_errors[targets] = np.maximum(errors, 0)
+        coef[:, targets] += step
+        intercept[targets] += data.centred * gradient[-1] / means.weight - centre @ step
+        # What a step leaves is about its own size times the condition and the rounding.
+        if factor.condition <= _REFINABLE or (abs(step) <= 1e-13 * abs(coef[:, targets])).all():
+            return
+        last = gain
+
+
+def _exact_gradient(data: Data, coef: Array, targets: Array) -> tuple[Array, Array]:
+    """Return [X 1]'W r and the sums of w r^2, for the residuals r of these targets."""
+    by_target, size = (
+        np.ascontiguousarray(coef.T),
+        linear.padded(_COPY_SIZE // 2 // len(coef) + 1, 64),
+    )
+
+    def add(block: slice) -> tuple[Array, Array]:
+        sums, errors = np.zeros((len(targets), len(coef), 2, DOUBLES)), np.zeros(len(targets))
+        length = min(size, linear.padded(block.stop - block.start, DOUBLES)) + DOUBLES
+        copy = np.zeros((len(coef) + 3, length))
+        columns, (y, weights, found) = copy[:-3], copy[-3:]
+        columns[-1] = 1
+        for rows in slices(block.start, block.stop, size):
+            count = rows.stop - rows.start
+            columns[:-1, :count] = densified(data.X[rows]).T
+            weights[:count], weights[count:] = data.weights_of(rows), 0
+            for place, target in enumerate(targets):
+                y[:count] = data.Y[rows, target]
+                residuals.add_gradient(columns, y, weights, by_target[target], found, sums[place])
+                errors[place] += np.einsum("i,i,i", weights, found, found)
+        return sums.reshape(len(targets) * len(coef), -1), errors
+
+    parts = run_blocks(add, len(data.Y), len(coef) * (1.0 + len(targets)), size)
+    terms = np.hstack([sums for sums, _ in parts])
+    gradient = np.array([math.fsum(row.tolist()) for row in terms]).reshape(len(targets), -1)
+    return gradient.T, np.sum([errors for _, errors in parts], axis=0)
+
+
+def fit_positive(totals: Totals, centred: bool, alphas: Array) -> Solution:
+    """Solve with no coefficient below zero, by Lawson and Hanson's active set."""
+    from scipy.optimize import nnls
+
+    root, width = totals.any_root(centred), totals.n_columns
+    coef = np.zeros((width, len(alphas)))
+    for target, alpha in enumerate(alphas if len(root) else ()):
+        matrix = np.vstack([root[:, :width], np.sqrt(alpha) * np.eye(width * (alpha > 0), width)])
+        lengths = np.linalg.norm(matrix, axis=0)
+        lengths[lengths == 0] = 1
+        right = np.append(root[:, width + target], np.zeros(len(matrix) - len(root)))
+        coef[:, target] = nnls(matrix / lengths, right, maxiter=30 * width)[0] / lengths
+    return completed(totals, centred, coef)

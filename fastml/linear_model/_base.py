@@ -1,0 +1,87 @@
+"""What linear models share: predicting from `coef_` and `intercept_`, and common checks."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from fastml._core import frames, params, sklearn_bridge, targets
+from fastml._core.estimator import Estimator
+from fastml._core.matrices import check_matrix
+from fastml._core.roles import Classifier
+from fastml._drivers import linear
+from fastml._kernels.checks import count_outside
+from fastml._runtime.kinds import Array
+from fastml.exceptions import ConvergenceWarning
+
+UNIT_INTERVAL = params.Rule("from 0 to 1", lambda v: params.real(0).accepts(v) and v <= 1)
+OPEN_INTERVAL = params.Rule("above 0 and below 1", lambda v: params.SHARE.accepts(v) and v < 1)
+# A sum beyond this may come from a value that X must not hold.
+_SUSPECT = 1e100
+
+
+def name_bad_value(data: Any, sums: Array) -> None:
+    """X is read once, unchecked, and searched for a bad value only if sums over it call for it."""
+    if count_outside(sums.reshape(-1), _SUSPECT, 1):
+        check_matrix(data)
+
+
+def warn_unconverged(message: str) -> None:
+    warnings.warn(message, sklearn_bridge.shared_class(ConvergenceWarning), stacklevel=4)
+
+
+class LinearModel(Estimator):
+    coef_: Any
+    intercept_: Any
+
+    def _scores(self, data: Any, exact: bool = False) -> tuple[Array, Any]:
+        """Return X @ coef_.T + intercept_ in columns, in float64 if `exact`, and the type of X."""
+        X, coef = self._check_like_fit(data, scan=False), self.coef_
+        if type(coef) is not np.ndarray:
+            coef = coef.toarray() if frames.is_sparse(coef) else np.asarray(coef)
+        dtype = np.float64 if exact else X.dtype
+        scores = linear.scores(
+            X, coef[None] if coef.ndim == 1 else coef, self.intercept_, dtype=dtype
+        )
+        name_bad_value(data, scores)
+        return scores, X.dtype
+
+    def _linear_prediction(self, X: Any) -> Array:
+        scores = self._scores(X)[0]
+        return scores[:, 0] if np.ndim(self.coef_) == 1 else scores
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class Incremental(Estimator):
+    def set_partial_fit_request(self, **aliases: bool | str | None) -> Self:
+        """Say which metadata scikit-learn's routing should pass to `partial_fit`."""
+        return self._request("partial_fit", aliases)
+
+
+class LinearClassifier(LinearModel, Classifier):
+    classes_: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """Return each class's score; for two classes, that of the second alone."""
+        scores = self._scores(X)[0]
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        """Return the class with the highest score."""
+        scores = self._scores(X, exact=True)[0]
+        best = (scores[:, 0] > 0).view(np.int8) if scores.shape[1] == 1 else scores.argmax(1)
+        return self.classes_.take(best)
+
+    def _labels(self, y: Any, n_rows: int) -> Array:
+        return targets.single_output(targets.check_labels(y, n_rows, type(self).__name__))
+
+    def _check_several(self, classes: Array) -> None:
+        if len(classes) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs samples of at least 2 classes, but the data "
+                f"contains only one class: {classes.tolist()[0]!r}."
+            )

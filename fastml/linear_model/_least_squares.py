@@ -1,0 +1,380 @@
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from fastml._core import frames, params, targets
+from fastml._core.matrices import as_numbers, check_matrix
+from fastml._core.roles import Regressor, as_columns, check_outputs
+from fastml._runtime import blas
+from fastml._runtime.config import jobs_context
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import slices
+from fastml.linear_model._base import Incremental, LinearModel, name_bad_value, warn_unconverged
+
+if TYPE_CHECKING:
+    from fastml._drivers.gaussian import Uncertainty
+    from fastml._drivers.least_squares import Data, Solution
+    from fastml._drivers.normal_equations import Totals
+    from fastml.linear_model._summary import Summary
+
+_SOLVERS = "auto", "gd", "cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
+_RULES = {
+    "fit_intercept": params.BOOLEAN,
+    "copy_X": params.BOOLEAN,
+    "tol": params.real(0),
+    "positive": params.BOOLEAN,
+    "solver": params.one_of(*_SOLVERS),
+    "max_iter": params.integer(1) | params.NONE,
+    "learning_rate": params.FINITE_POSITIVE | params.one_of("auto"),
+}
+# Beyond so many columns, sparse rows are solved by iteration and wide rows are not kept.
+_MANY_COLUMNS = 1000
+# Targets are solved in sets of about this many, or else their own cross-products cost the most.
+_TARGETS_AT_ONCE = 64
+
+
+class _LeastSquares(LinearModel, Incremental, Regressor):
+    fit_intercept: bool
+    tol: float
+    positive: bool
+    solver: str
+    max_iter: int | None
+    learning_rate: float | str
+    _sums: dict[str, Any]
+
+    def _alphas(self, n_targets: int) -> Array:
+        return np.zeros(n_targets)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one target, or one for each column of y. A weight counts as so many rows."""
+        return self._fit(X, y, sample_weight, is_partial=False)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result is that of `fit` on all the rows so far, up to rounding."""
+        return self._fit(X, y, sample_weight, is_partial=True)
+
+    def predict(self, X: Any) -> Array:
+        """Return X @ coef_.T + intercept_."""
+        return self._linear_prediction(X)
+
+    def _fit(self, given: Any, y: Any, sample_weight: Any, is_partial: bool) -> Self:
+        from fastml._drivers.least_squares import Data
+
+        self._check_params()
+        if self.positive and self.solver == "gd":
+            raise ValueError('solver="gd" cannot keep coefficients positive. Use solver="auto".')
+        goes_on, scan = is_partial and self.__sklearn_is_fitted__(), sample_weight is not None
+        X = self._check_like_fit(given, scan=scan) if goes_on else check_matrix(given, scan=scan)
+        names = getattr(self, "feature_names_in_", None)
+        names = names if goes_on else frames.column_names(frames.as_frame(given))
+        y = targets.check_values(y, X.shape[0], type(self).__name__)
+        Y = check_outputs(y, len(self._sums["errors"])) if goes_on else as_columns(y)
+        weights = None if sample_weight is None else targets.check_weights(sample_weight, len(Y))
+        alphas, sets = self._alphas(Y.shape[1]), _target_sets(X.shape[1], Y.shape[1])
+        earlier = self._totals("partial_fit") if goes_on else [None] * len(sets)
+
+        threads = blas.one_thread if X.shape[1] <= _MANY_COLUMNS else blas.allowed_threads
+        with jobs_context(getattr(self, "n_jobs", None)), threads():
+            found = []
+            for own, before in zip(sets, earlier, strict=True):
+                data = Data(
+                    X, np.ascontiguousarray(Y[:, own], float), weights, bool(self.fit_intercept)
+                )
+                found.append(self._solve(given, data, alphas[own], before, is_partial))
+        if not all(part.converged for part in found):
+            warn_unconverged(f"{type(self).__name__} did not reach tol. Raise max_iter.")
+
+        coef, intercept, errors = (np.hstack(parts) for parts in list(zip(*found, strict=True))[:3])
+        is_flat = np.ndim(self.coef_) == 1 if goes_on else self._is_flat(y)
+        sums = {"errors": errors, "alphas": alphas, "centred": bool(self.fit_intercept)}
+        if all(_is_worth_keeping(part.totals, is_partial) for part in found):
+            sums["totals"] = [part.totals.as_state() for part in found if part.totals]
+        histories = [part.costs for part in found if part.costs is not None]
+        steps = max(map(len, histories), default=0)
+        vars(self).pop("cost_history_", None)
+        self._set_fitted(
+            names,
+            X.shape[1],
+            coef_=np.ascontiguousarray(coef[:, 0] if is_flat else coef.T),
+            intercept_=intercept[0] if y.ndim == 1 else intercept,
+            rank_=found[0].rank,
+            n_iter_=max(1, steps - 1),
+            _sums=sums | {"is_free": not self.positive},
+        )
+        if histories:
+            self.cost_history_ = sum(np.pad(h, (0, steps - len(h)), "edge") for h in histories)
+        return self
+
+    def _is_flat(self, y: Array) -> bool:
+        return y.ndim == 1
+
+    def _solve(
+        self, given: Any, data: "Data", alphas: Array, earlier: "Totals | None", is_partial: bool
+    ) -> "Solution":
+        from fastml._drivers import descent, least_squares
+
+        is_given = self.solver == "gd" and self.learning_rate != "auto"
+        rate = float(self.learning_rate) if is_given else None
+        settings = descent.Settings(self.solver != "gd", rate, self.max_iter or 10_000, self.tol)
+        is_large = data.X.shape[1] > _MANY_COLUMNS and not (is_partial or self.positive)
+        is_sparse = frames.is_sparse(data.X) and self.solver not in ("cholesky", "svd")
+        if is_large and (is_sparse or self.solver == "gd"):
+            if not frames.is_sparse(data.X):
+                check_matrix(given)
+            return descent.fit_rows(data, alphas, settings)
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals = least_squares.summarise(data)
+            sizes = totals.squares()
+        name_bad_value(given, np.append(sizes, totals.moments.anchors))
+        if not np.isfinite(sizes).all():
+            raise ValueError("The squares of X or y overflow. Rescale them.")
+        if is_partial:
+            solution = least_squares.extend(earlier, data, totals, alphas)
+            if solution.totals is None or not (self.positive or self.solver == "gd"):
+                return solution
+            totals = solution.totals
+        if self.positive:
+            return least_squares.fit_positive(totals, data.centred, alphas)
+        if self.solver == "gd":
+            return descent.fit_totals(totals, data.centred, alphas, settings)
+        return least_squares.fit(data, totals, alphas)
+
+    def _totals(self, purpose: str, error: type = ValueError) -> list[Any]:
+        from fastml._drivers.normal_equations import Totals
+
+        self._check_fitted()
+        if "totals" not in self._sums:
+            raise error(
+                f"{purpose} needs the cross-products of the columns, which fit does not keep for "
+                f"sparse or wide X of more than {_MANY_COLUMNS:,} columns. "
+                "Use partial_fit throughout."
+            )
+        return list(map(Totals.from_state, self._sums["totals"]))
+
+    def _uncertainties(
+        self, purpose: str, error: type = ValueError
+    ) -> tuple["Totals", list["Uncertainty"]]:
+        """Return the totals of the first targets, and each target's uncertainty."""
+        from fastml._drivers.gaussian import uncertainty
+
+        totals, alphas = self._totals(purpose, error)[0], self._sums["alphas"].tolist()
+        if not self._sums["is_free"]:
+            raise error(f"{purpose} does not hold for a fit with positive=True.")
+        found = {alpha: uncertainty(totals, self._sums["centred"], alpha) for alpha in set(alphas)}
+        return totals, [found[alpha] for alpha in alphas]
+
+    def _noise(self, totals: "Totals", each: list["Uncertainty"]) -> tuple[Array, Array]:
+        """Return each target's noise variance and residual degrees of freedom."""
+        df = totals.moments.weight - np.array([part.n_parameters for part in each])
+        return self._sums["errors"] / np.where(df > 0, df, np.nan), df
+
+    def _like_targets(self, values: Array) -> Any:
+        return values[..., 0][()] if np.ndim(self.coef_) == 1 else values
+
+    @property
+    def noise_variance_(self) -> Any:
+        """The squared errors over the residual degrees of freedom; NaN if none are left."""
+        return self._like_targets(
+            self._noise(*self._uncertainties("noise_variance_", AttributeError))[0]
+        )
+
+    @property
+    def log_likelihood_(self) -> Any:
+        """The log-likelihood of the training targets, at the variance that makes it largest."""
+        weight = self._totals("log_likelihood_", AttributeError)[0].moments.weight
+        with np.errstate(divide="ignore"):
+            return self._like_targets(
+                -weight / 2 * (np.log(2 * np.pi * self._sums["errors"] / weight) + 1)
+            )
+
+    def predict_interval(
+        self, X: Any, confidence: float = 0.95, *, noise: bool = True
+    ) -> tuple[Array, Array]:
+        """Return the lower and upper bounds for a new target at each row.
+
+        Without `noise`, they bound the mean of such targets.
+        """
+        from fastml.linear_model._summary import critical_value
+
+        totals, each = self._uncertainties("predict_interval")
+        (variances, df), rows = self._noise(totals, each), self._check_like_fit(X)
+        spreads = {id(part): part for part in each}
+        found = {key: part.of_predictions(rows) + bool(noise) for key, part in spreads.items()}
+        reach = np.sqrt(np.column_stack([found[id(part)] for part in each]) * variances)
+        reach = self._like_targets(reach * [critical_value(confidence, own) for own in df])
+        middle = self.predict(X)
+        return (middle - reach).astype(middle.dtype), (middle + reach).astype(middle.dtype)
+
+    def summary(self, confidence: float = 0.95, *, target: int = 0) -> "Summary":
+        """Return the errors, t tests and intervals of one target's coefficients, as a table."""
+        from fastml.linear_model._summary import summarise, term_names
+
+        totals, each = self._uncertainties("summary")
+        params.Rule(f"an int below {len(each)}", range(len(each)).__contains__).check(
+            "target", target
+        )
+        if self._sums["alphas"][target]:
+            raise ValueError("summary holds for unpenalised fits alone. Use alpha=0.")
+        (variances, df), centred = self._noise(totals, each), self._sums["centred"]
+        first = _target_sets(totals.n_columns, len(each))[0]
+        part, place = divmod(target, first.stop)
+        spread = self._totals("summary")[part].any_root(centred)[:, totals.n_columns + place]
+        estimates = np.append(np.ravel(self.intercept_)[target], np.atleast_2d(self.coef_)[target])
+        return summarise(
+            "Least squares",
+            term_names(self, centred),
+            confidence,
+            estimates=estimates[1 - centred :],
+            standard_errors=np.sqrt(variances[target] * each[target].of_coefficients())[
+                1 - centred :
+            ],
+            n_observations=totals.moments.weight,
+            n_parameters=each[target].n_parameters,
+            df_residual=df[target],
+            dispersion=variances[target],
+            deviance=self._sums["errors"][target],
+            null_deviance=spread @ spread,
+            log_likelihood=np.ravel(self.log_likelihood_)[target],
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _target_sets(n_columns: int, n_targets: int) -> list[slice]:
+    return slices(0, n_targets, max(n_columns, _TARGETS_AT_ONCE))
+
+
+def _is_worth_keeping(totals: "Totals | None", is_partial: bool) -> bool:
+    if totals is None:
+        return False
+    is_wide = totals.root is not None and 2 * len(totals.root) < totals.n_columns
+    return is_partial or totals.n_columns <= _MANY_COLUMNS or not is_wide
+
+
+class LinearRegression(_LeastSquares):
+    """Least squares. Where several solutions fit alike, it gives the one of least norm.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    copy_X : bool
+        A hint. X is never changed.
+    tol : float
+        Iterative solvers stop when the scaled gradient has shrunk by this factor. It plays no part
+        in the rank, which is judged against the rounding of each column.
+    n_jobs : int or None
+        The most threads. None is all of them.
+    positive : bool
+        Whether to keep the coefficients at or above zero.
+    solver : str
+        "auto" solves directly, or by conjugate gradients if X is sparse with more than 1,000
+        columns. "cholesky" and "svd" always solve directly. "gd" is batch gradient descent (the LMS
+        rule). Ridge's other names in scikit-learn mean "auto".
+    max_iter : int or None
+        The most steps of an iterative solver. None is 10,000.
+    learning_rate : float or "auto"
+        The step of "gd", on half the mean squared error of standardised columns. "auto" takes the
+        best step each time.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    rank_ : int, or None after an iterative or positive fit
+    singular_ : array
+    noise_variance_, log_likelihood_ : float or array of shape (n_targets,)
+    cost_history_ : array of shape (n_iter_ + 1,)
+        After an iterative fit: half the objective, at the start and after each step.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : array of str, if X had named columns
+    """
+
+    _rules: ClassVar[Mapping[str, params.Rule]] = _RULES | {"n_jobs": params.N_JOBS}
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        solver: str = "auto",
+        max_iter: int | None = None,
+        learning_rate: float | str = "auto",
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.solver = solver
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+
+    @property
+    def singular_(self) -> Array:
+        """The singular values of the weighted columns, centred if there is an intercept."""
+        totals = self._totals("singular_", AttributeError)[0]
+        root = totals.any_root(self._sums["centred"])[:, : totals.n_columns]
+        values = np.linalg.svd(root, compute_uv=False)
+        is_tall = totals.root is None or totals.moments.weight >= totals.n_columns
+        return np.pad(values, (0, (totals.n_columns - len(values)) * is_tall))
+
+
+class Ridge(_LeastSquares):
+    """Least squares with a penalty: minimise |y - X coef - intercept|^2 + alpha |coef|^2.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_targets,)
+    random_state : int, Generator, RandomState or None
+        A hint. No solver here draws anything.
+
+    The other parameters, and the attributes, are those of `LinearRegression`.
+    """
+
+    _rules: ClassVar[Mapping[str, params.Rule]] = _RULES | {
+        "alpha": params.real(0) | params.ARRAY,
+        "random_state": params.RANDOM_STATE,
+    }
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        learning_rate: float | str = "auto",
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+
+    def _is_flat(self, y: Array) -> bool:
+        return as_columns(y).shape[1] == 1
+
+    def _alphas(self, n_targets: int) -> Array:
+        alphas = as_numbers(self.alpha, "alpha").astype(float).ravel()
+        if len(alphas) not in (1, n_targets) or not ((alphas >= 0) & (alphas < np.inf)).all():
+            raise ValueError(
+                f"alpha must be one finite number of at least 0, or one for each of the "
+                f"{n_targets} targets; got {self.alpha!r}."
+            )
+        return alphas.repeat(n_targets // len(alphas))
