@@ -11,7 +11,7 @@ from fastml._core.matrices import densified
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import Settings
 from fastml._drivers.points import SparsePoints, take
-from fastml._drivers.row_keys import row_keys
+from fastml._drivers.row_keys import row_keys, stable_order
 from fastml._kernels import collect, descent, small_kmeans
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
@@ -21,7 +21,7 @@ from fastml._runtime.progress import progress_bar
 # Up to this many multiplications in a step, one kernel does the whole run.
 _SMALL = 3_000_000
 # When clusters are counted, a wave takes the leaves with this share of the largest inertia.
-_WAVE_SHARE = 0.7
+_WAVE_SHARE = 0.8
 _STEP_VALUES = 1 << 15
 
 
@@ -71,7 +71,7 @@ class _Growth:
         self.space = Space(X, 1, False)
         self.dtype = np.float32 if X.dtype == np.float32 else np.float64
         # In this order, neither the order of X nor weights in place of copies change any draw.
-        order = np.argsort(row_keys(X))
+        order = stable_order(row_keys(X))
         self.rows = order[weights[order] > 0]
         mean = self.space.mean(weights)
         inertia = self.space.inertia(mean, weights, np.zeros(len(weights), np.int32))
@@ -160,12 +160,24 @@ def grow(
 ) -> tuple[CentreTree, Array, int]:
     """Return the tree, the label of each row, and the number of waves."""
     growth, total = _Growth(X, weights, rng), int(min(limits.n_leaves, len(weights)))
+    if _is_scattered(X):
+        settings = settings._replace(tol=settings.tol * X.shape[1])
     with progress_bar("hierarchical k-means", total - 1, settings.verbose) as advance:
         while len((wave := growth.next_wave(limits))[0]):
             before = growth.n_leaves
             growth.split(*wave, n_init, settings._replace(verbose=False))
             advance(growth.n_leaves - before)
     return *growth.finished(), len(growth.centres) - 1
+
+
+def _is_scattered(X: Any) -> bool:
+    """Whether rows are nearly all zeros, as texts are.
+
+    The mean variance of a column is then so small that steps would crawl on for no gain, and the
+    tolerance is taken as a share of the whole variance instead.
+    """
+    sample = X[:: X.shape[0] // 64 + 1]
+    return bool((sample != 0).sum() < 0.01 * sample.shape[0] * sample.shape[1])
 
 
 def route(space: Space, tree: CentreTree, rows: Array, depth: int | None = None) -> Array:

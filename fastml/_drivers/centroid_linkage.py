@@ -11,18 +11,19 @@ import numpy as np
 
 from fastml._drivers.kd_tree import KDTree
 from fastml._drivers.outsiders import Question, search_over, tree_scratch
-from fastml._drivers.screening import EUCLIDEAN
+from fastml._drivers.screening import EUCLIDEAN, pack_panels
 from fastml._kernels import centroid_merges as kernels
 from fastml._kernels.centroid_merges import WARD
 from fastml._kernels.forest import Merges
-from fastml._kernels.kd_search import STACK
+from fastml._kernels.kd_build import LEAF
+from fastml._kernels.kd_search import STACK, Tree
 from fastml._kernels.outsiders import Outsiders
 from fastml._runtime.kinds import Array
 from fastml._runtime.progress import Advance
 
 METHODS = {"ward": WARD, "centroid": kernels.CENTROID, "median": kernels.MEDIAN}
 # With this few clusters, a round costs more in Python than it saves.
-_FEW = 400
+_FEW = kernels.FEW_LEAVES * LEAF
 # A round must merge one cluster in this many.
 _LEAST_YIELD = 100
 _VALUES_PER_CALL = 200_000_000
@@ -58,9 +59,10 @@ def centroid_linkage(X: Array, sizes: Array, name: str, advance: Advance) -> Mer
     unit = 2.0 ** np.frexp(max(X.max(), -X.min()))[1]
     X /= unit
     clusters = _Clusters(X, sizes * 1.0, np.arange(n), np.full(n, -1), np.zeros(n))
-    clusters, made = clusters.survivors(np.ones(n, bool)), []
-    while (n := len(clusters.sizes)) > 1:
-        firsts = np.empty(0, np.int64)
+    clusters = clusters.survivors(np.ones(n, bool)) if sizes.max() > 1 else clusters
+    made = []
+    while True:
+        n, firsts = len(clusters.sizes), np.empty(0, np.int64)
         if n > _FEW:
             _measure(clusters, method)
             nearest, numbers = clusters.nearest, np.arange(n)
@@ -73,6 +75,8 @@ def centroid_linkage(X: Array, sizes: Array, name: str, advance: Advance) -> Mer
             merges = _merge_singly(clusters, method, n // 2 if n > _FEW else n - 1, advance)
             is_changed = np.ones(n, bool)
         made.append(Merges(clusters.rows[merges.ends], merges.heights))
+        if len(merges.heights) == n - 1:
+            break
         clusters = clusters.survivors(is_changed)
     ends, costs = map(np.concatenate, zip(*made, strict=True))
     return Merges(ends, np.sqrt(2 * costs if method == WARD else costs) * unit)
@@ -98,7 +102,7 @@ def _merge_pairs(clusters: _Clusters, a: Array) -> Merges:
 
 def _merge_singly(clusters: _Clusters, method: int, wanted: int, advance: Advance) -> Merges:
     n, numbers = len(clusters.sizes), np.arange(len(clusters.sizes))
-    leaves, rows, corners, first_rows = KDTree.build(EUCLIDEAN, clusters.centroids).tree
+    leaves, rows, corners, first_rows = _tree(clusters.centroids)
     places = np.empty(n, np.int64)
     places[rows] = numbers
     scratch = np.ones(n, np.uint32), np.empty((STACK, 2), np.int64), first_rows.copy()
@@ -120,3 +124,13 @@ def _merge_singly(clusters: _Clusters, method: int, wanted: int, advance: Advanc
         count = kernels.merge_cheapest(*job, count, _VALUES_PER_CALL // leaves.size + 1)
         advance(count - before)
     return made
+
+
+def _tree(X: Array) -> Tree:
+    if len(X) > _FEW:
+        return KDTree.build(EUCLIDEAN, X).tree
+    leaves = pack_panels(X, LEAF)
+    corners = np.full((len(leaves), 2, 2, X.shape[1]), np.inf)
+    corners[:, :, 0] = -np.inf
+    rows = np.arange(len(X), dtype=np.int32)
+    return Tree(leaves, rows, corners, np.zeros((len(leaves), 2), np.int32))

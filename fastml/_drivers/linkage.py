@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._drivers import centroid_linkage, matrix_linkage, spanning_tree
-from fastml._drivers.row_keys import row_keys
+from fastml._drivers.row_keys import row_keys, stable_order
 from fastml._drivers.screening import Measure, pack_panels
 from fastml._kernels import forest, tile
 from fastml._kernels.forest import Merges
@@ -42,7 +42,7 @@ def linkage_matrix(source: Coordinates | Distances, name: str) -> Array:
         else:
             merges = _merge_coordinates(source, name, advance)
     if name not in ("centroid", "median"):  # those two can merge lower than before
-        order = np.argsort(merges.heights, kind="stable")
+        order = stable_order(merges.heights)
         merges = Merges(merges.ends.take(order, 0), merges.heights[order])
     matrix = np.empty((n - 1, 4))
     forest.number_clusters(merges, np.arange(2 * n - 1), matrix)
@@ -53,10 +53,10 @@ def cut(children: Array, n_clusters: int) -> Array:
     """Undo the last merges, and number the clusters in the order of their first rows."""
     n = len(children) + 1
     count, groups = n - n_clusters, np.arange(2 * n - 1)
-    ends = np.column_stack([children[:count].ravel(), np.arange(n, n + count).repeat(2)])
-    links = Merges(ends, np.zeros(len(ends)))
-    forest.join(links, groups, links)
-    return (np.cumsum(groups[:n] == np.arange(n)) - 1)[groups[:n]]
+    forest.label_leaves(
+        children[:count], groups, np.full(2 * n - 1, -1), labels := np.empty(n, int)
+    )
+    return labels
 
 
 def _require_matrix(n: int, name: str) -> None:
@@ -105,7 +105,7 @@ def _originals(X: Array) -> Array:
     keys, originals = row_keys(X), np.arange(len(X))
     if np.diff(np.sort(keys)).all():
         return originals
-    order = np.argsort(keys, kind="stable")
+    order = stable_order(keys)
     is_new = np.append(True, np.diff(X.take(order, 0), axis=0).any(axis=1))
     originals[order] = order[is_new][np.cumsum(is_new) - 1]
     return originals

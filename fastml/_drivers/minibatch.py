@@ -10,14 +10,17 @@ import numpy as np
 from fastml._core.matrices import densified
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import no_sums
-from fastml._drivers.points import take
+from fastml._drivers.points import DensePoints, SparsePoints, take
 from fastml._drivers.seeding import draw_rows
+from fastml._drivers.sparse_rows import used_columns
 from fastml._kernels.cluster_sums import Members
 from fastml._runtime.kinds import Array
 from fastml._runtime.progress import progress_bar
 
 # Starved centres are looked for each time that the centres have had this many rows each.
 _ROWS_BETWEEN_RESTARTS = 10
+# A difference below this share of its terms has lost too many digits.
+_CANCELLED = 1e-6
 
 
 class Schedule(NamedTuple):
@@ -29,43 +32,93 @@ class Schedule(NamedTuple):
 
 
 class RunningMeans:
+    """For dense batches."""
+
     def __init__(self, centres: Array, masses: Array, n_seen: int, starved_share: float) -> None:
-        self.centres, self.masses = centres.astype(np.float64), masses.copy()
-        self.n_seen, self.starved_share = n_seen, starved_share
+        self.masses, self.n_seen, self.starved_share = masses.copy(), n_seen, starved_share
+        self._allocate(*centres.shape)
+        self._put(slice(None), centres)
+
+    def _allocate(self, k: int, width: int) -> None:
+        self.values = np.empty((k, width))
+
+    def centres(self) -> Array:
+        return self.values.copy()
 
     def learn(self, batch: Any, weights: Array, rng: np.random.Generator) -> float:
         """Move the centres, and return the batch's inertia before the move."""
-        space = Space(batch, len(self.centres), False)
-        points, centres = space.points, space.inward(self.centres)
-        labels, anchors = points.nearest(centres), points.anchors(centres)
-        sums = no_sums(*centres.shape)
-        points.add(Members(np.arange(len(labels)), labels, weights), anchors, sums)
-        self.masses += sums.weights
-        rates = 1 / np.where(self.masses > 0, self.masses, 1)[:, None]
-        if anchors is centres:
-            inertia = sums.squares.sum()
-            self.centres += rates * sums.offsets
-        else:  # sparse rows are summed about zero, in the columns that they use
-            inertia = (weights * points.own_squares(labels, centres)).sum()
-            self.centres *= 1 - rates * sums.weights[:, None]
-            if space.columns is None:
-                self.centres += rates * sums.offsets
-            else:
-                self.centres[:, space.columns] += rates * sums.offsets[:, :-1]
-
-        period, before = _ROWS_BETWEEN_RESTARTS * len(centres), self.n_seen
-        self.n_seen += len(labels)
+        inertia = self._move(batch, weights)
+        period, before = _ROWS_BETWEEN_RESTARTS * len(self.masses), self.n_seen
+        self.n_seen += len(weights)
         if self.n_seen // period > before // period:
             self._restart_starved(batch, weights, rng)
-        return float(inertia)
+        return inertia
+
+    def _put(self, labels: Any, centres: Array) -> None:
+        self.values[labels] = centres
+
+    def _divisors(self) -> Array:
+        return np.where(self.masses > 0, self.masses, 1)
+
+    def _move(self, batch: Any, weights: Array) -> float:
+        points, sums = DensePoints(batch, len(self.masses)), no_sums(*self.values.shape)
+        members = Members(np.arange(len(batch)), points.nearest(self.values), weights)
+        points.add(members, self.values, sums)
+        self.masses += sums.weights
+        self.values += sums.offsets / self._divisors()[:, None]
+        return float(sums.squares.sum())
 
     def _restart_starved(self, batch: Any, weights: Array, rng: np.random.Generator) -> None:
         is_starved = self.masses < min(self.starved_share, 1) * self.masses.max()
         if is_starved.any():
             starved = np.argsort(self.masses)[: min(is_starved.sum(), len(weights) // 2)]
             rows = np.unique(draw_rows(weights, len(starved), rng))
-            self.centres[starved[: len(rows)]] = densified(batch[rows])
             self.masses[starved[: len(rows)]] = self.masses[~is_starved].min()
+            self._put(starved[: len(rows)], densified(batch[rows]))
+
+
+class RunningSums(RunningMeans):
+    """For sparse batches. It keeps sums, by column, so that a step touches only the used ones."""
+
+    def _allocate(self, k: int, width: int) -> None:
+        self.sums, self.squares = np.empty((width, k)), np.empty(k)
+
+    def centres(self) -> Array:
+        return np.divide(self.sums.T, self._divisors()[:, None], order="C")
+
+    def _put(self, labels: Any, centres: Array) -> None:
+        self.sums[:, labels] = (centres * self._divisors()[labels, None]).T
+        self.squares[labels] = np.einsum("ij,ij->i", centres, centres, dtype=float)
+
+    def _move(self, batch: Any, weights: Array) -> float:
+        columns, renumbered = used_columns(batch)
+        parts, shape = (batch.data, renumbered, batch.indptr), (len(weights), len(columns) + 1)
+        points, divisors = SparsePoints(type(batch)(parts, shape)), self._divisors()
+        # One more column, of zeros, stands for all the unused ones.
+        own, used = np.empty((shape[1], len(divisors))), self.sums.take(columns, 0)
+        inside = np.divide(used, divisors, out=own[:-1])
+        outside = self.squares - np.einsum("ij,ij->j", inside, inside)
+        for c in np.flatnonzero(outside < _CANCELLED * self.squares):
+            outside[c] = ((np.delete(self.sums[:, c], columns) / divisors[c]) ** 2).sum()
+        own[-1] = np.sqrt(outside)
+        squares = points.squares_to(own.T)(slice(0, len(weights)))
+        labels = squares.argmin(axis=1)
+
+        won, lengths = np.bincount(labels, weights, len(divisors)), np.diff(batch.indptr)
+        if (is_first := (self.masses == 0) & (won > 0)).any():
+            self.sums[:, is_first] = used[:, is_first] = outside[is_first] = 0
+        self.masses += won
+        cells = renumbered.astype(np.int64) * len(won) + labels.repeat(lengths)
+        np.add.at(used.reshape(-1), cells, batch.data * weights.repeat(lengths))
+        self.sums[columns] = used
+        np.divide(used, self._divisors(), out=inside)
+        outside *= (divisors / self._divisors()) ** 2
+        self.squares = outside + np.einsum("ij,ij->j", inside, inside)
+        return float((weights * squares.min(axis=1)).sum())
+
+
+def running_means(X: Any, *state: Any) -> RunningMeans:
+    return (RunningMeans if isinstance(X, np.ndarray) else RunningSums)(*state)
 
 
 class Sampler:
@@ -96,14 +149,14 @@ def run_batches(means: RunningMeans, sampler: Sampler, schedule: Schedule) -> tu
         least_shift = schedule.tol * variance
     with progress_bar("mini-batch k-means", schedule.most_steps, schedule.verbose) as advance:
         for step in range(1, schedule.most_steps + 1):
-            before = means.centres.copy() if schedule.tol else means.centres
+            before = means.centres() if schedule.tol else 0
             inertia = means.learn(sampler.draw(size), weights, sampler.rng) * n_rows / size
             advance(1)
             # The first batch tells of the start alone, so the average begins with the second.
             smoothed = inertia if step <= 2 else smoothed + memory * (inertia - smoothed)
             if step <= 2 or smoothed < best:
                 best, best_step = smoothed, step
-            is_still = schedule.tol and ((means.centres - before) ** 2).sum() <= least_shift
+            is_still = schedule.tol and ((means.centres() - before) ** 2).sum() <= least_shift
             if step > 1 and (is_still or step - best_step >= schedule.patience):
                 break
     return step, smoothed

@@ -50,9 +50,15 @@ def tree_scratch() -> kd_search.Scratch:
 
 
 class _Search:
+    shares_slots = False  # the tile would not see a limit that another probe has lowered
+
     def __init__(self, measure: Measure, X: Array, order: Array) -> None:
         self.measure, self.X = measure, X
         self.order = order  # of the rows, such that near ones are close
+
+    def renumber(self) -> Array:
+        """Number the rows in their order, which suits the cache. Return their old numbers."""
+        return self.order
 
     def links(self, question: Question) -> Links:
         """Return the best link that each probe found. A group's cheapest link is among them."""
@@ -63,7 +69,7 @@ class _Search:
 
         def run(block: slice) -> None:
             own = groups[probes[block]]
-            is_first = np.append(True, own[1:] != own[:-1])
+            is_first = np.append(True, (own[1:] != own[:-1]) | (not self.shares_slots))
             slots = np.cumsum(is_first) - 1
             best = limits[own[is_first]], np.full((slots[-1] + 1, 2), -1)
             search(Outsiders(*entries, float(shares[0]), probes[block], slots, *best))
@@ -80,24 +86,32 @@ class _Search:
 
 
 class TreeSearch(_Search):
+    shares_slots = True
+
     def __init__(self, measure: Measure, X: Array) -> None:
         self.tree = KDTree.build(measure, X).tree
         super().__init__(measure, X, self.tree.rows.astype(np.int64))
 
+    def renumber(self) -> Array:
+        old, self.order = self.order, np.arange(len(self.order))
+        self.X, places = self.X.take(old, 0), np.empty(len(old), np.int32)
+        places[old] = self.order
+        rows, first_rows = self.order.astype(np.int32), places[self.tree.first_rows]
+        self.tree = self.tree._replace(rows=rows, first_rows=first_rows)
+        return old
+
     def nearest(self, k: int) -> Nearest:
         """Return each row's k nearest rows, in no order."""
         nearest = results.empty_nearest(len(self.X), k)
-
-        def run(block: slice) -> None:
-            rows = self.order[block]
-            self._search(self.tree, rows, found := results.empty_nearest(len(rows), k))
-            nearest.distances[rows], nearest.rows[rows] = found
-
-        pool.run_blocks(run, len(self.X), 2 * _tree_cost(self.X.shape[1]))
+        pool.run_blocks(
+            lambda rows: self._search(self.tree, self.X[rows], results.nearest_of(nearest, rows)),
+            len(self.X),
+            2 * _tree_cost(self.X.shape[1]),
+        )
         return nearest
 
     def _search(self, tree: kd_search.Tree, probes: Array, collector: Nearest | Outsiders) -> None:
-        job = self.measure.metric.term, ALL_VISIBLE, self.X.take(probes, 0), tree_scratch()
+        job = self.measure.metric.term, ALL_VISIBLE, probes, tree_scratch()
         kd_search.search(*job, collector, tree, 0, NO_ROW)
 
     def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:
@@ -110,7 +124,7 @@ class TreeSearch(_Search):
             is_mixed = changes[bounds[:, :2]] != changes[bounds[:, 1:] - 1]
             first_rows[middles] -= ~is_mixed * np.int32(len(groups))
         tree = self.tree._replace(first_rows=first_rows)
-        return lambda collector: self._search(tree, collector.probes, collector)
+        return lambda collector: self._search(tree, self.X.take(collector.probes, 0), collector)
 
     def _blocks(self, groups: Array) -> list[slice]:
         return pool.blocks(len(groups), _tree_cost(self.X.shape[1]))
@@ -133,7 +147,7 @@ class ScanSearch(_Search):
         def search(collector: Outsiders) -> None:
             scanner = Scanner(self.measure, self.screen, self.X.take(collector.probes, 0))
             visibility = ALL_VISIBLE
-            if len(collector.costs) == 1:
+            if groups[collector.probes[0]] == groups[collector.probes[-1]]:
                 is_outside = groups != groups[collector.probes[0]]
                 visibility = Visibility(is_outside.astype(np.uint32), 0)
             for step in steps:

@@ -173,6 +173,8 @@ class SparsePoints(_Points):
         return out
 
     def nearest(self, centres: Array) -> Array:
+        if len(centres) == 2 and (sides := self._sides(*centres)) is not None:
+            return sides
         labels = np.empty(self.n_rows, np.int32)
         self.each_step(
             lambda rows, squares: np.copyto(labels[rows], squares.argmin(axis=1), "unsafe"),
@@ -180,6 +182,15 @@ class SparsePoints(_Points):
             "predict",
         )
         return labels
+
+    def _sides(self, first: Array, second: Array) -> Array | None:
+        """Label rows by their side of the plane between two centres, unless rounding might tell."""
+        from fastml._drivers.linear import scores
+
+        normal, middle = second - first, (first + second) / 2
+        margins = scores(self.X, normal[None], -np.einsum("j,j", normal, middle))[:, 0]
+        doubt = 1e-10 * np.einsum("j,j", np.abs(normal), np.abs(middle))
+        return (margins > 0).astype(np.int32) if np.abs(margins).min() > doubt else None
 
     def assignment(self, centres: Array) -> "Assignment":
         return PlainAssignment(self)

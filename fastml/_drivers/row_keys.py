@@ -16,3 +16,12 @@ def row_keys(X: Any) -> Array:
     return np.concatenate(
         run_blocks(lambda rows: np.einsum("ij,j->i", X[rows], direction), len(X), 3 + X.shape[1])
     )
+
+
+def stable_order(keys: Array) -> Array:
+    """Return np.argsort(keys, kind="stable"), by NumPy's vectorised sorts, which are not stable."""
+    order = np.argsort(keys)
+    is_new = np.diff(keys[order]) != 0
+    if is_new.all():
+        return order
+    return np.sort(np.append(0, np.cumsum(is_new)) * len(keys) + order) % len(keys)

@@ -12,38 +12,38 @@ from fastml._runtime.kinds import Array
 from fastml._runtime.progress import Advance
 
 # Each row's list of nearest rows answers most questions about its nearest outsider.
-_LISTED = 8
+_LISTED = 7
 
 
 def boruvka(measure: Measure, X: Array, advance: Advance) -> Merges:
     """In each round, join every group of rows to its nearest outsider. Heights are reduced."""
     n = len(X)
     search = search_over(measure, X)
-    listed = search.nearest(min(_LISTED, n))
-    floors = listed.distances[:, 0].copy()  # of the distance to outsiders that are not listed
-    groups, is_enclosed, shares = np.arange(n), np.zeros(n, bool), np.full(n, 0.5)
-    made, count = Merges(np.empty((n - 1, 2), np.int64), np.empty(n - 1)), 0
+    rows = search.renumber()
+    distances, nearest = search.nearest(k := min(_LISTED, n))
+    listed = forest.Listed(distances, nearest, np.full(n, k, np.int8), distances[:, 0].copy())
+    groups, names, shares, buffer = np.arange(n), np.arange(n), np.full(n, 0.5), np.empty(n, int)
+    best, made = (Merges(np.empty((size, 2), np.int64), np.empty(size)) for size in (n, n - 1))
+    count = 0
     while count < n - 1:
-        best = Merges(np.empty((n, 2), np.int64), np.full(n, np.inf))
-        forest.offer_neighbours(*listed, groups, is_enclosed, best)
-        is_open = is_enclosed & (floors < best.heights[groups])
-        # One group can wait for the others to join it, so the costliest does.
-        waiting = np.bincount(groups[is_open], minlength=1).argmax() if is_open.any() else -1
-        probes = search.order[(is_open & (groups != waiting))[search.order]]
+        forest.offer_listed(listed, groups, best)
+        probes, waiting = buffer[: forest.open_rows(listed, groups, best.heights, buffer)], -1
         if len(probes):
-            probes = probes[np.argsort(groups[probes], kind="stable")]
+            # One group can wait for the others to join it, so the costliest does.
+            waiting = int(np.bincount(own := groups[probes]).argmax())
+            own, probes = np.divmod(np.sort((own * n + probes)[own != waiting]), n)
+        if len(probes):
             found = search.links(Question(groups, shares, probes, best.heights))
-            floors[probes], own = found.costs, groups[probes]
+            listed.floors[probes] = found.costs
             np.minimum.at(best.heights, own, found.costs)
             is_best = (found.costs == best.heights[own]) & (found.ends[:, 0] >= 0)
             best.ends[own[is_best]] = found.ends[is_best]
-        joining = np.flatnonzero(best.heights < np.inf)
-        joining = joining[joining != waiting]
+        joining = names[names != waiting]
         links = Merges(best.ends.take(joining, 0), best.heights[joining])
         new = forest.join(links, groups, Merges(made.ends[count:], made.heights[count:]))
-        count += new
+        count, names = count + new, names[groups[names] == names]
         advance(new)
-    return made
+    return Merges(rows[made.ends], made.heights)
 
 
 def prim(distances_from: Callable[[Array], Array], n: int, advance: Advance) -> Merges:

@@ -17,6 +17,8 @@ from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 
 WARD, CENTROID, MEDIAN = range(3)
+# Up to so many leaves, all are searched, so boxes must be boundless and are never refitted.
+FEW_LEAVES = 13
 
 _search = subroutine(cast(Any, search).function)
 _fit_boxes = subroutine(cast(Any, fit_boxes).function)
@@ -112,9 +114,10 @@ def _merge(method: int, clusters: Clusters, tree: MovingTree, a: int, b: int) ->
     clusters.sizes[a], clusters.sizes[b], tree.is_alive[b] = size, 0, 0
     if method == WARD:
         clusters.shares[a] = 1 / size
-    _refit(tree, leaf)
-    if tree.places[b] // LEAF != leaf:
-        _refit(tree, tree.places[b] // LEAF)
+    if len(tree.leaves) > FEW_LEAVES:
+        _refit(tree, leaf)
+        if tree.places[b] // LEAF != leaf:
+            _refit(tree, tree.places[b] // LEAF)
 
 
 @helper

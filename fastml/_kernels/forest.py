@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import maximum, minimum, select, unsigned
+from fastml._runtime.vector import maximum, minimum, unsigned
 
 
 class Merges(NamedTuple):
@@ -52,19 +52,47 @@ def number_clusters(merges: Merges, parents: Output, matrix: Output) -> None:
 
 
 @kernel
-def offer_neighbours(
-    distances: Array, rows: Array, groups: Array, is_enclosed: Output, best: Merges
-) -> None:
-    """Lower each group's best link to the nearest outsider among its rows' listed neighbours."""
-    for row in range(len(rows)):
-        if is_enclosed[row]:
-            continue
-        group, least, nearest = unsigned(groups[row]), math.inf, -1
-        for j in range(rows.shape[1]):
-            other = rows[row, j]
-            is_better = (groups[unsigned(other)] != groups[row]) & (distances[row, j] < least)
-            least = select(is_better, distances[row, j], least)
-            nearest = select(is_better, other, nearest)
-        is_enclosed[row] = nearest < 0
-        if least < best.heights[group]:
-            best.ends[group, 0], best.ends[group, 1], best.heights[group] = row, nearest, least
+def label_leaves(children: Array, tops: Output, numbers: Output, labels: Output) -> None:
+    """Number the clusters that these merges leave. `tops` counts up, and `numbers` is all -1."""
+    for back in range(len(children)):
+        i = len(children) - 1 - back
+        tops[children[i, 0]] = tops[children[i, 1]] = tops[len(labels) + i]
+    count = 0
+    for row in range(len(labels)):
+        if numbers[tops[row]] < 0:
+            numbers[tops[row]], count = count, count + 1
+        labels[row] = numbers[tops[row]]
+
+
+class Listed(NamedTuple):
+    """Each row's nearest rows, the farthest first."""
+
+    distances: Array
+    rows: Array
+    counts: Output  # of those that may still be in other groups
+    floors: Array  # of the distance to outsiders, once the count is 0
+
+
+@kernel
+def offer_listed(listed: Listed, groups: Array, best: Merges) -> None:
+    """Set each group's best link to the nearest outsider that its rows list."""
+    for row in range(len(groups)):
+        group, count = groups[row], listed.counts[row] + 0
+        while count and groups[unsigned(listed.rows[row, unsigned(count - 1)])] == group:
+            count -= 1
+        listed.counts[row], at, own = count, unsigned(count - 1), unsigned(group)
+        if group == row:  # a group is named after its lowest row, so this comes first
+            best.heights[own] = math.inf
+        if count and listed.distances[row, at] < best.heights[own]:
+            best.ends[own, 0], best.ends[own, 1] = row, listed.rows[row, at]
+            best.heights[own] = listed.distances[row, at]
+
+
+@kernel
+def open_rows(listed: Listed, groups: Array, heights: Array, rows: Output) -> int:
+    """List the rows that may have a better link than their group's, and return how many."""
+    count = 0
+    for row in range(len(groups)):
+        if (listed.counts[row] == 0) & (listed.floors[row] < heights[unsigned(groups[row])]):
+            rows[count], count = row, count + 1
+    return count

@@ -9,7 +9,7 @@ from fastml._core.matrices import check_matrix
 from fastml._core.targets import check_weights
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import Settings
-from fastml._drivers.minibatch import RunningMeans, Sampler, Schedule, run_batches
+from fastml._drivers.minibatch import RunningMeans, Sampler, Schedule, run_batches, running_means
 from fastml._runtime.kinds import Array
 from fastml.cluster._centres import START_RULES, StartedModel, require_rows
 
@@ -127,7 +127,7 @@ class MiniBatchKMeans(StartedModel):
             X, rng = self._check_like_fit(X, keep_bytes=True), params.make_rng(self._seed)
             weights = check_weights(sample_weight, X.shape[0])
             centres = self._checked_centres(X) + self._remainders.astype(np.float64)
-            means = RunningMeans(centres, self._masses, self._n_seen, self.reassignment_ratio)
+            means = running_means(X, centres, self._masses, self._n_seen, self.reassignment_ratio)
         else:
             names = frames.column_names(frames.as_frame(X))
             X, rng = check_matrix(X, keep_bytes=True), params.make_rng(self.random_state)
@@ -152,7 +152,7 @@ class MiniBatchKMeans(StartedModel):
             centres = min((start() for _ in range(runs)), key=lambda c: space.inertia(c, weights))
         else:
             centres = space.fit(weights, k, start, runs, _POLISH, rng).centres
-        return RunningMeans(centres, np.zeros(k), 0, self.reassignment_ratio)
+        return running_means(X, centres, np.zeros(k), 0, self.reassignment_ratio)
 
     def _finish(
         self,
@@ -163,7 +163,8 @@ class MiniBatchKMeans(StartedModel):
         rng: "np.random.Generator",
         results: dict[str, Any],
     ) -> Self:
-        centres: Array = means.centres.astype(np.float32 if X.dtype == np.float32 else np.float64)
+        exact = means.centres()
+        centres: Array = exact.astype(np.float32 if X.dtype == np.float32 else np.float64)
         if self.compute_labels:
             space = Space(X, len(centres), False)
             results["labels_"] = space.labels(centres)
@@ -173,7 +174,7 @@ class MiniBatchKMeans(StartedModel):
             names,
             X.shape[1],
             cluster_centers_=centres,
-            _remainders=(means.centres - centres).astype(np.float32),
+            _remainders=(exact - centres).astype(np.float32),
             _masses=means.masses,
             _n_seen=means.n_seen,
             _seed=int(rng.integers(2**62)),
