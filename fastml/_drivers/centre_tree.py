@@ -203,8 +203,11 @@ def _cluster(X: Any, weights: Array, sets: small_kmeans.Sets, settings: Settings
             np.random.default_rng(sets.draws[s].view(np.uint64)),
         )
         space = Space(X if len(rows) == len(weights) else take(X, rows), k, False)
-        found = space.fit(weights[rows], k, "k-means++", sets.draws.shape[1], settings, rng)
-        sets.centres[s, :k], sets.centres[s, k:] = found.centres, found.centres[0]
+        if (n_init := sets.draws.shape[1]) > 1:
+            centres = space.fit(weights[rows], k, "k-means++", n_init, settings, rng).centres
+        else:
+            centres = space.centres(weights[rows], k, settings, rng)
+        sets.centres[s, :k], sets.centres[s, k:] = centres, centres[0]
 
     def run_small(part: slice) -> None:
         own = sets._replace(counts=sets.counts[part], draws=sets.draws[part])

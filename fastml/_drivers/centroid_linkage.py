@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._drivers.kd_tree import KDTree
-from fastml._drivers.outsiders import Question, search_over, tree_scratch
+from fastml._drivers.outsiders import Question, own_groups, search_over, tree_scratch
 from fastml._drivers.screening import EUCLIDEAN, pack_panels
 from fastml._kernels import centroid_merges as kernels
 from fastml._kernels.centroid_merges import WARD
@@ -39,7 +39,9 @@ class _Clusters(NamedTuple):
     costs: Array
 
     def shares(self, method: int) -> Array:
-        return 1 / self.sizes if method == WARD else np.full(len(self.sizes), 0.5)
+        """Twice over, as Outsiders takes them."""
+        sizes = np.concatenate([self.sizes, self.sizes])
+        return 1 / sizes if method == WARD else np.full(len(sizes), 0.5)
 
     def survivors(self, is_changed: Array) -> "_Clusters":
         """Drop the empty clusters, and forget what was measured from or to the changed ones."""
@@ -86,7 +88,7 @@ def _measure(clusters: _Clusters, method: int) -> None:
     search, n = search_over(EUCLIDEAN, clusters.centroids), len(clusters.sizes)
     probes = search.order[clusters.nearest[search.order] < 0]
     found = search.links(
-        Question(np.arange(n), clusters.shares(method), probes, np.full(n, np.inf))
+        Question(own_groups(n), clusters.shares(method), probes, np.full(n, np.inf))
     )
     clusters.nearest[probes], clusters.costs[probes] = found.ends[:, 1], found.costs
 
@@ -108,12 +110,12 @@ def _merge_singly(clusters: _Clusters, method: int, wanted: int, advance: Advanc
     scratch = np.ones(n, np.uint32), np.empty((STACK, 2), np.int64), first_rows.copy()
     tree = kernels.MovingTree(leaves, rows, corners, first_rows + np.int32(n), places, *scratch)
 
-    is_known, shares = clusters.nearest >= 0, np.tile(clusters.shares(method), 2)
+    is_known, shares = clusters.nearest >= 0, clusters.shares(method)
     times = np.where(is_known, 0, -1), np.zeros(n, np.int64)
     state = kernels.Clusters(clusters.centroids, clusters.sizes, shares, clusters.nearest, *times)
     order = np.argsort(costs := clusters.costs * is_known, kind="stable")
     heap = kernels.Heap(-costs[order], order)
-    groups, slot = np.append(numbers, np.full(n, -1)), numbers[:1]
+    groups, slot = own_groups(n), numbers[:1]
     best = np.empty(1), np.zeros((1, 2), np.int64)
     collector = Outsiders(groups, shares, float(shares[0]), slot, slot, *best)
 

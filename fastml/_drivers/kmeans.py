@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._drivers.lloyd import Clustering, Settings, lloyd, no_sums
+from fastml._drivers.lloyd import Clustering, Settings, converge, lloyd, no_sums
 from fastml._drivers.points import DensePoints, Points, SparsePoints
 from fastml._drivers.seeding import kmeans_plus_plus
 from fastml._drivers.sparse_rows import used_columns
@@ -71,8 +71,7 @@ class Space:
         weights, fixed = self._without_zero_rows(weights)
         if not weights.any():
             raise ValueError("Every row of X that has weight is zero, so none has a direction.")
-        # The tolerance is relative to the mean variance of all the user's columns.
-        settings = settings._replace(tol=settings.tol * self.points.n_columns / self.n_columns)
+        settings = self._own(settings)
         runs = (
             lloyd(self.points, weights, self.start(weights, k, init, rng), settings, rng)
             for _ in range(n_init)
@@ -82,6 +81,17 @@ class Space:
         if self.on_sphere or self.columns is not None:
             labels = self.labels(centres)  # by the centres as the user holds them, as predict will
         return Clustering(centres, labels, self._total(inertia, fixed), self._total(history, fixed))
+
+    def centres(
+        self, weights: Array, k: int, settings: Settings, rng: np.random.Generator
+    ) -> Array:
+        """Make one Euclidean run from k-means++, without measuring its result."""
+        start = self.start(weights, k, "k-means++", rng)
+        return self._outward(converge(self.points, weights, start, self._own(settings), rng)[0])
+
+    def _own(self, settings: Settings) -> Settings:
+        """The tolerance is relative to the mean variance of all the user's columns."""
+        return settings._replace(tol=settings.tol * self.points.n_columns / self.n_columns)
 
     def labels(self, centres: Array) -> Array:
         labels = self.points.nearest(self.inward(centres))

@@ -107,9 +107,10 @@ def no_sums(k: int, n_columns: int) -> Sums:
     return Sums(np.zeros(k), np.zeros(k), np.zeros((k, n_columns)))
 
 
-def lloyd(
+def converge(
     points: Points, weights: Array, centres: Array, settings: Settings, rng: np.random.Generator
-) -> Clustering:
+) -> tuple[Array, Assignment, list[float]]:
+    """Return the last centres, the assignment of one step before, and the history."""
     assignment = points.assignment(centres)
     assignment.update(centres)
     tally = _Tally(points, weights, assignment.labels, centres)
@@ -145,7 +146,13 @@ def lloyd(
                 break
             assignment.update(centres)
             is_settled = tally.move_to(assignment.labels) == 0
+    return centres, assignment, history
 
+
+def lloyd(
+    points: Points, weights: Array, centres: Array, settings: Settings, rng: np.random.Generator
+) -> Clustering:
+    centres, assignment, history = converge(points, weights, centres, settings, rng)
     if points.X.dtype == np.float32:
         centres = centres.astype(np.float32).astype(np.float64)
     assignment.update(centres)

@@ -15,7 +15,7 @@ from fastml._kernels import kd_search, scan
 from fastml._kernels.collect import NO_ROW, Nearest, Visibility
 from fastml._kernels.kd_build import LEAF
 from fastml._kernels.kd_search import STACK
-from fastml._kernels.outsiders import Outsiders
+from fastml._kernels.outsiders import Outsiders, mark_mixed
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
 
@@ -31,8 +31,8 @@ class Links(NamedTuple):
 
 
 class Question(NamedTuple):
-    groups: Array  # of each row
-    shares: Array  # of each row; see Outsiders
+    groups: Array  # these two have 2 n entries, as in Outsiders
+    shares: Array
     probes: Array  # the rows to search from, with those of a group side by side
     limits: Array  # for each group, the cost that a link must beat
 
@@ -43,6 +43,11 @@ def _tree_cost(n_columns: int) -> float:
 
 def _scan_cost(n_rows: int, n_columns: int) -> float:
     return 300 + n_rows * (n_columns + 6) / 45
+
+
+def own_groups(n: int) -> Array:
+    """Put each row in a group of its own."""
+    return np.append(np.arange(n), np.full(n, -1))
 
 
 def tree_scratch() -> kd_search.Scratch:
@@ -64,15 +69,14 @@ class _Search:
         """Return the best link that each probe found. A group's cheapest link is among them."""
         groups, shares, probes, limits = question
         found = Links(np.empty(len(probes)), np.full((len(probes), 2), -1))
-        entries = np.append(groups, np.full_like(groups, -1)), np.append(shares, shares)
-        search = self._searcher(groups, shares)
+        search = self._searcher(groups[: len(self.X)], shares[: len(self.X)])
 
         def run(block: slice) -> None:
             own = groups[probes[block]]
             is_first = np.append(True, (own[1:] != own[:-1]) | (not self.shares_slots))
             slots = np.cumsum(is_first) - 1
             best = limits[own[is_first]], np.full((slots[-1] + 1, 2), -1)
-            search(Outsiders(*entries, float(shares[0]), probes[block], slots, *best))
+            search(Outsiders(groups, shares, float(shares[0]), probes[block], slots, *best))
             found.costs[block], found.ends[block] = best[0][slots], best[1][slots]
 
         pool.run_all(run, self._blocks(groups[probes]))
@@ -90,6 +94,8 @@ class TreeSearch(_Search):
 
     def __init__(self, measure: Measure, X: Array) -> None:
         self.tree = KDTree.build(measure, X).tree
+        levels = node_levels(len(self.tree.leaves))
+        self.nodes = np.concatenate([np.empty((0, 2), np.int32), *reversed(levels)])
         super().__init__(measure, X, self.tree.rows.astype(np.int64))
 
     def renumber(self) -> Array:
@@ -115,14 +121,8 @@ class TreeSearch(_Search):
         kd_search.search(*job, collector, tree, 0, NO_ROW)
 
     def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:
-        first_rows = self.tree.first_rows + np.int32(len(groups))
-        if levels := node_levels(len(first_rows)):
-            low, high = np.concatenate(levels).T
-            middles = (low + high + 1) >> 1
-            bounds = np.minimum(np.column_stack([low, middles, high]) * LEAF, len(groups))
-            changes = np.cumsum(np.diff(groups[self.order], prepend=-1) != 0)
-            is_mixed = changes[bounds[:, :2]] != changes[bounds[:, 1:] - 1]
-            first_rows[middles] -= ~is_mixed * np.int32(len(groups))
+        first_rows, own = self.tree.first_rows.copy(), np.empty(self.tree.first_rows.shape, int)
+        mark_mixed(self.nodes, self.tree.rows, groups, own, first_rows)
         tree = self.tree._replace(first_rows=first_rows)
         return lambda collector: self._search(tree, self.X.take(collector.probes, 0), collector)
 

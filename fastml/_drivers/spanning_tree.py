@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml._drivers.outsiders import Question, search_over
+from fastml._drivers.outsiders import Question, own_groups, search_over
 from fastml._drivers.screening import Measure
 from fastml._kernels import forest
 from fastml._kernels.forest import Merges
@@ -22,7 +22,8 @@ def boruvka(measure: Measure, X: Array, advance: Advance) -> Merges:
     rows = search.renumber()
     distances, nearest = search.nearest(k := min(_LISTED, n))
     listed = forest.Listed(distances, nearest, np.full(n, k, np.int8), distances[:, 0].copy())
-    groups, names, shares, buffer = np.arange(n), np.arange(n), np.full(n, 0.5), np.empty(n, int)
+    all_groups, shares = own_groups(n), np.full(2 * n, 0.5)
+    groups, names, buffer = all_groups[:n], np.arange(n), np.empty(n, int)
     best, made = (Merges(np.empty((size, 2), np.int64), np.empty(size)) for size in (n, n - 1))
     count = 0
     while count < n - 1:
@@ -33,7 +34,7 @@ def boruvka(measure: Measure, X: Array, advance: Advance) -> Merges:
             waiting = int(np.bincount(own := groups[probes]).argmax())
             own, probes = np.divmod(np.sort((own * n + probes)[own != waiting]), n)
         if len(probes):
-            found = search.links(Question(groups, shares, probes, best.heights))
+            found = search.links(Question(all_groups, shares, probes, best.heights))
             listed.floors[probes] = found.costs
             np.minimum.at(best.heights, own, found.costs)
             is_best = (found.costs == best.heights[own]) & (found.ends[:, 0] >= 0)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from fastml._runtime.kernel import helper
+from fastml._kernels.kd_build import LEAF, middle
+from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import UP, unsigned
 
@@ -53,3 +54,22 @@ class Outsiders(NamedTuple):
     def reach(self, probe: int, share: float) -> float:
         cost = self.costs[unsigned(self.slots[unsigned(probe)])]
         return cost * (self.shares[self.row_of(probe)] + share)
+
+
+@kernel
+def mark_mixed(nodes: Array, rows: Array, groups: Array, own: Output, first_rows: Output) -> None:
+    """Add n to the first row of each child that holds several groups. Nodes come from below."""
+    for node in range(len(nodes)):
+        at = middle(nodes[node, 0], nodes[node, 1])
+        for child in range(2):
+            low, high = (at, nodes[node, 1] + 0) if child else (nodes[node, 0] + 0, at)
+            group = groups[rows[low * LEAF]]
+            if high - low > 1:
+                below = own[middle(low, high)]
+                is_mixed = below[0] != group or below[1] != group
+            else:
+                is_mixed = False
+                for row in rows[low * LEAF : high * LEAF]:
+                    is_mixed |= groups[unsigned(row)] != group
+            own[at, child] = -1 if is_mixed else group
+            first_rows[at, child] += is_mixed * len(rows)
