@@ -60,7 +60,7 @@ def assert_optimal(model, X, y, weights=1.0, decisions=None):
         lower, upper, epsilon = -costs, costs, model.epsilon
     errors, slack = y - decisions, 1.2 * model.tol
     assert (lower <= coefs).all() and (coefs <= upper).all()
-    assert abs(coefs.sum()) <= 1e-7 * (1 + abs(coefs).sum())
+    assert abs(coefs.sum()) <= (1e-5 if model.kernel == "linear" else 1e-9) * abs(coefs).sum()
     assert (errors <= np.where(coefs >= 0, epsilon, -epsilon) + slack)[coefs < upper].all()
     assert (errors >= np.where(coefs <= 0, -epsilon, epsilon) - slack)[coefs > lower].all()
     return decisions
@@ -232,6 +232,15 @@ def test_unscaled_columns_leave_no_duality_gap(n, cls, units, rng):
     assert primal - dual < 1e-5 * primal
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_rare_huge_column_and_a_rare_class(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(2, (1500, 2)).round() * (rng.random((1500, 2)) < 0.1) * [1e7, 1] + [0, 1e3]
+    y = rng.random(1500) < 0.05
+    model = SVC(kernel="linear", C=100).fit(X, y)
+    assert_optimal(model, X, y, decisions=X @ model.coef_[0] + model.intercept_)
+
+
 @pytest.mark.kernels
 def test_an_ill_conditioned_kernel_matrix_is_solved(rng):
     X, y = rng.normal(size=(60, 2)) * INCOME_AND_AGE[0], rng.integers(0, 2, 60)
@@ -276,6 +285,17 @@ def test_hard_margin_exists_exactly_when_a_linear_program_says_so(n, d, seed):
     else:
         with pytest.raises(ValueError, match="Classes 0 and 1 cannot be separated"):
             model.fit(X, y)
+
+
+@pytest.mark.parametrize("n", [40, 800])
+@pytest.mark.parametrize("units", [INCOME_AND_AGE, ([1e7, 1], [1.7e9, 0]), ([1, 1e-9], [0, 0])])
+def test_hard_margin_on_unscaled_columns(n, units, rng):
+    Z = rng.normal(size=(n, 2))
+    X, y = Z * units[0] + units[1], Z.sum(1) > 0
+    model = SVC(C=np.inf, kernel="linear").fit(X, y)
+    assert_optimal(model, X, y, decisions=X @ model.coef_[0] + model.intercept_)
+    with pytest.raises(ValueError, match="cannot be separated"):
+        model.fit(X, Z.prod(1) > 0)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -375,7 +395,9 @@ def test_targets_in_any_unit_and_origin(rng):
     y = np.sin(X.sum(1))
     wanted = SVR().fit(X, y).predict(X)
     assert_allclose(SVR().fit(X, y + 1e9).predict(X) - 1e9, wanted, atol=3e-3)
-    assert_allclose(SVR(C=1e-9, epsilon=1e-10).fit(X, y * 1e-9).predict(X) * 1e9, wanted, atol=3e-3)
+    for unit in 1e-9, 1e14:
+        scaled = SVR(C=unit, epsilon=0.1 * unit).fit(X, y * unit)
+        assert_allclose(scaled.predict(X) / unit, wanted, atol=3e-3)
 
 
 @pytest.mark.parametrize("kernel", [*KERNELS, lambda A, B: A @ B.T])

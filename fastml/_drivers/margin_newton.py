@@ -21,7 +21,7 @@ from fastml._runtime.vector import DOUBLES
 
 # With more columns, conjugate gradients take the place of a factorisation.
 MOST_FACTORED_COLUMNS = 1200
-_MOST_CONJUGATE_STEPS, _MOST_SMALL_STEPS = 500, 200
+_MOST_CONJUGATE_STEPS, _MOST_SMALL_STEPS, _MOST_EXTRA_STEPS = 500, 200, 30
 # A longer step would magnify the rounding in its direction.
 _LONGEST_STEP = 1000.0
 
@@ -48,7 +48,7 @@ def solve_small(
     state, size = _new_state(targets, costs), len(weights)
     widths = np.full(2, _first_width(loss, state))
     system, products, counted = np.empty((size + 1, size)), np.zeros((size, size)), np.zeros(len(X))
-    scratch = small_newton.Scratch(system, products, counted, state.speeds, widths, np.empty(2))
+    scratch = small_newton.Scratch(system, products, counted, state.speeds, widths, np.empty(3))
     return small_newton.solve(
         X, loss, state, weights, scratch, tol, min(max_iter, _MOST_SMALL_STEPS)
     )
@@ -84,12 +84,16 @@ class Newton:
             step = 1.0
         width = _first_width(self.loss, state)
         widths, pull = np.array([width, width]), np.zeros(len(point))
-        n_steps, is_close = 0, False
+        n_steps, n_extra, is_close = 0, 0, False
         while True:
             checkpoint()
-            losses, gap = self._over_rows(margin_loss.advance, step, widths)
+            losses, gap, _ = self._over_rows(margin_loss.advance, step, widths)
             goal = max(tol * (losses + self.penalties @ point**2 / 2), self.noise)
-            if (is_done := is_close and gap <= goal) or n_steps == max_iter:
+            is_done = is_close and gap <= goal
+            n_extra += is_done
+            if n_steps == max_iter or (
+                is_done and (n_extra > _MOST_EXTRA_STEPS or self.is_balanced())
+            ):
                 break
             moved = np.flatnonzero(state.changes != 0)
             pull[:-1] += design.sum_rows(moved, state.changes[moved])
@@ -106,21 +110,31 @@ class Newton:
         weights[:-1], weights[-1], shares[:] = point[:-2], point[-1], state.shares[:n]
         return n_steps, bool(is_done)
 
+    def is_balanced(self, share: float = 1e-9) -> bool:
+        """Whether the dual coefficients add up to 0, as a free intercept demands."""
+        if self.scaling < math.inf:
+            return True
+        coefs = self.state.shares * self.state.costs
+        return bool(abs(coefs.sum()) <= share * np.abs(coefs).sum())
+
     def _over_rows(self, kernel: Callable[..., None], *args: float | Array) -> list[float]:
         def work(block: slice) -> Array:
-            kernel(self.loss, self.state, block.start, block.stop, *args, sums := np.empty(2))
+            kernel(self.loss, self.state, block.start, block.stop, *args, sums := np.zeros(3))
             return sums
 
         parts = run_blocks(work, len(self.state.costs), 3, DOUBLES)
         return sum(parts[1:], parts[0]).tolist()
 
     def _line_search(self, decrement: float, penalty_curvature: float, width: float) -> float:
-        """Find a step at which the slope, which starts at -decrement, is about 0."""
+        """Find a step that gains, and at which the slope has risen from -decrement to about 0."""
         low, high, step = 0.0, math.inf, 1.0
         for _ in range(100):
-            rise, curvature = self._over_rows(margin_loss.probe, step, width)
+            rise, curvature, height = self._over_rows(margin_loss.probe, step, width)
             slope = rise + step * penalty_curvature - decrement
-            if abs(slope) <= 0.05 * decrement or (slope < 0 and step == _LONGEST_STEP):
+            is_lower = slope <= 0 or height + step**2 * penalty_curvature / 2 < step * decrement
+            if is_lower and (
+                abs(slope) <= 0.05 * decrement or (slope < 0 and step == _LONGEST_STEP)
+            ):
                 return step
             low, high = (step, high) if slope < 0 else (low, step)
             step -= slope / max(curvature + penalty_curvature, 1e-300)

@@ -124,10 +124,12 @@ def _by_best_route(
     settings: Settings,
 ) -> Trained:
     """The linear kernel has two routes. If the quicker falls short of `tol`, the other is tried."""
-    if kernel.name != "linear" or not svm_primal.can_solve(X, costs, settings):
+    if kernel.name != "linear" or not svm_primal.can_solve(X, settings):
         return by_dual()
     is_tall = size > max(WORKING_SET, X.shape[1] ** 2 / 20)
-    quicker, other = (by_primal, by_dual) if is_tall else (by_dual, by_primal)
+    quicker, other = (
+        (by_primal, by_dual) if is_tall and costs.max() < np.inf else (by_dual, by_primal)
+    )
     found = quicker()
     if found.outcomes.gap.max() <= settings.tol:
         return found

@@ -113,14 +113,17 @@ def advance(
 def probe(
     loss: Loss, state: State, first: int, stop: int, step: float, width: float, sums: Output
 ) -> None:
-    """Find by how much the losses' slope along the line rises up to a step, and their curvature."""
-    slopes = curvatures = zero_doubles()
+    """At a step, find the rise in slope, the curvature, and the height above the first tangent."""
+    slopes = curvatures = heights = zero_doubles()
     for i in range(first, stop, DOUBLES):
         speed = load_doubles(state.speeds, i)
         residual = fma(speed, -step, load_doubles(state.residuals, i))
         shifted = fma(load_doubles(state.anchors, i), width, residual)
         share, is_curved = loss.share(load_doubles(state.targets, i), shifted, 1 / width)
-        weighted = load_doubles(state.costs, i) * speed
-        slopes = fma(weighted, load_doubles(state.shares, i) - share, slopes)
-        curvatures = fma(select(is_curved, weighted, 0), speed, curvatures)
+        cost, first_share = load_doubles(state.costs, i), load_doubles(state.shares, i)
+        slopes = fma(cost * speed, first_share - share, slopes)
+        curvatures = fma(select(is_curved, cost * speed, 0), speed, curvatures)
+        height = (share - first_share) * fma(share + first_share, -width / 2, shifted)
+        heights = fma(cost, fma(abs(first_share) - abs(share), loss.epsilon, height), heights)
     sums[0], sums[1] = reduce_sum(slopes), reduce_sum(curvatures) / width
+    sums[2] = reduce_sum(heights)

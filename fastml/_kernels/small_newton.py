@@ -46,7 +46,8 @@ def solve(
         for _ in range(30):
             probe(loss, state, 0, len(speeds), step, widths[0], sums)
             rise = sums[0] + step * _dot(way, way)
-            if not rise > 1.1 * decrement:
+            is_lower = sums[2] + step * step * _dot(way, way) / 2 < step * decrement
+            if rise <= decrement or (rise <= 1.1 * decrement and is_lower):
                 break
             newton = step - (rise - decrement) / (sums[1] + _dot(way, way))
             step = max(newton, step * decrement / rise)

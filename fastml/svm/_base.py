@@ -95,7 +95,7 @@ class KernelMachine(Estimator):
     def _settings(self, unit: float) -> "Settings":
         from fastml._drivers.svm_dual import Settings
 
-        tol, cache_bytes = self.tol * min(unit, 1.0), self.cache_size * 2.0**20
+        tol, cache_bytes = self.tol * max(min(unit, 1), unit / 1e7), self.cache_size * 2.0**20
         return Settings(float(tol), int(self.max_iter), bool(self.shrinking), cache_bytes)
 
     def _results(self, X: Any, kernel: "Kernel", trained: "Trained", unit: float) -> dict[str, Any]:

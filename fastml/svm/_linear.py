@@ -56,7 +56,7 @@ class _LinearMachine(Estimator):
         if not found.has_converged:
             warnings.warn(
                 f"{type(self).__name__} failed to converge in max_iter={self.max_iter} steps. "
-                "Raise max_iter, or lower C.",
+                "Scale the columns of X, lower C, or raise max_iter.",
                 sklearn_bridge.shared_class(ConvergenceWarning),
                 stacklevel=3,
             )

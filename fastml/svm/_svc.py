@@ -84,6 +84,7 @@ class SVC(KernelMachine, Classifier):
         A pair's first class has probability 1 / (1 + exp(probA_ * decision + probB_)), where the
         decision is positive for that class.
     n_iter_ : array of shape (n_pairs,)
+        Steps of SMO, or of Newton's method where the linear kernel went that way.
     fit_status_ : int
         0, or 1 if the fit warned that it did not converge.
     shape_fit_, n_features_in_, feature_names_in_

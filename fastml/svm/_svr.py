@@ -20,7 +20,7 @@ class SVR(KernelMachine, Regressor):
         As for `SVC`.
     tol : float
         The fit ends when no pair of rows violates optimality by more than this, in the units of y.
-        If the standard deviation of y is under 1, `tol` is a share of it.
+        If the standard deviation of y is under 1 or above 1e7, y is taken as scaled to that.
     C : float
         The cost of each unit of error.
     epsilon : float
