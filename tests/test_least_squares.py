@@ -200,3 +200,13 @@ def test_the_gaussian_reading_agrees_with_statsmodels(centred, rng):
     assert str(ours).splitlines()[-4].split()[:2] == ["c", f"{peer.params[-1]:.6g}"]
     with pytest.raises(ValueError, match="unpenalised"):
         Ridge().fit(X, y).summary()
+
+
+@pytest.mark.parametrize("outlier", [1, 1e5])
+def test_many_float32_rows_give_the_coefficients_of_their_float64_copy(outlier, rng):
+    X = rng.normal(100, 1, (50_000, 6)).astype(np.float32)
+    X[7] *= outlier
+    y = X @ np.arange(1.0, 7) + rng.normal(0, 0.01, len(X))
+    single, double = (LinearRegression().fit(rows, y) for rows in (X, X.astype(float)))
+    assert_allclose(single.coef_, double.coef_, 3e-7)
+    assert_allclose(single.noise_variance_, double.noise_variance_, 1e-5)

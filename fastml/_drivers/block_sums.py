@@ -9,7 +9,7 @@ from fastml._runtime.pool import WORTH_A_THREAD, blocks, run_all, slices
 # The most numbers that wait to be added, unless the threads need more.
 _MOST_WAITING = 1 << 20
 # Making and adding one number of a result, in nanoseconds, times ten to keep that share small.
-_RESULT_COST = 20
+_RESULT_COST = 40
 
 
 def sum_blocks(

@@ -64,62 +64,73 @@ class _Guide:
             is_cheap = whole.cost(self.n_drawn) < 8 * self.pass_cost + 10 * _CHEAP
             self.choices = [whole] if is_cheap or solver == "newton" else [*self.choices, whole]
         self.whole, self.detail = whole, self.choices[0]
-        self.spent = self.spent_since = 0.0
-        self.n_steps = 0
-        self.gains = [np.inf, np.inf]
-
-    def step(self, point: Point) -> Step:
-        if detail := self._due():
-            self._refresh(detail)
-        self.n_steps += 1
-        if self.taxes is None:
-            step = glm_steps.smooth_step(point, self.memory)
-        elif self.detail is self.whole:
-            step = glm_steps.proximal_step(point, self.matrix, self.taxes)
-        else:
-            step = glm_steps.orthant_step(point, self.memory, self.taxes)
-        self.gains = [self.gains[1], step.gain]
-        return step
-
-    def learn(self, before: Point, after: Point, n_passes: int) -> None:
-        self.spent += n_passes * self.pass_cost
-        self.spent_since += n_passes * self.pass_cost
-        if self.taxes is None or self.detail is not self.whole:
-            self.memory.learn(before, after)
+        self.is_small = self.detail is whole and whole.cost(np.inf) < _CHEAP / 2
+        # Since the start, and since the Hessian was made.
+        self.spent = self.spent_since = self.gained_since = 0.0
+        self.last_gain = np.inf
 
     @property
     def is_newton(self) -> bool:
         return self.detail is self.whole
 
-    def _due(self) -> Detail | None:
-        """A better Hessian is made once the steps without it have cost as much as it does."""
-        if not self.n_steps or self.solver == "newton":
-            return self.detail
-        if self.solver == "gd":
-            return None
-        affordable = [each for each in self.choices if each.cost(self.n_drawn) <= self.spent]
-        best = max([*affordable, self.detail], key=self.choices.index)
-        if best is not self.detail:
-            return best
-        if self.gains[1] < 0.003 * self.gains[0] < np.inf:
-            return None
+    def step(self, point: Point, enough: float) -> Step:
+        """Return a step from the point that was evaluated last. A gain of `enough` ends the fit."""
+        if not self.spent or self.solver == "newton" or self.is_small:
+            self._refresh(self.detail)
+            return self._step(point)
+        step = self._step(point)
+        if step.gain > enough and self.solver != "gd" and (detail := self._due(point, step.gain)):
+            self._refresh(detail)
+            return self._step(point)
+        return step
+
+    def learn(self, before: Point, after: Point, step: Step, n_passes: int) -> None:
+        self.spent += n_passes * self.pass_cost
+        self.spent_since += n_passes * self.pass_cost
+        self.gained_since += before.objective - after.objective
+        self.last_gain = step.gain
+        if self.taxes is None or not self.is_newton:
+            self.memory.learn(before, after)
+
+    def _step(self, point: Point) -> Step:
+        if self.taxes is None:
+            return glm_steps.smooth_step(point, self.memory)
         if self.is_newton:
-            is_paid = self.taxes is not None or best.cost(self.n_drawn) <= 3 * self.spent_since
-        else:
-            is_paid = self.spent_since >= max(best.cost(self.n_drawn), self.spent / 3)
-        return best if is_paid else None
+            return glm_steps.proximal_step(point, self.matrix, self.taxes)
+        return glm_steps.orthant_step(point, self.memory, self.taxes)
+
+    def _due(self, point: Point, gain: float) -> Detail | None:
+        """A better Hessian is made once the steps without it have cost as much as it does."""
+        affordable = [each for each in self.choices if each.cost(self.n_drawn) <= self.spent]
+        best, slowness = (
+            max([*affordable, self.detail], key=self.choices.index),
+            gain / self.last_gain,
+        )
+        if best is not self.detail:
+            return best if slowness > 0.1 else None
+        cost = best.cost(self.n_drawn)
+        if not self.is_newton:
+            return best if self.spent_since >= max(3 * cost, self.spent / 2) else None
+        if self.gained_since > 0.02 * abs(point.objective):  # it has gone stale
+            return best if cost <= 3 * self.spent_since else None
+        if slowness > 0.1 and best.cost(3 * self.n_drawn) <= self.spent_since * (
+            1 if self.taxes is None else 3
+        ):
+            self.n_drawn *= 3  # the sample may be what holds it back
+            return best
+        return None
 
     def _refresh(self, detail: Detail) -> None:
-        if self.n_steps > 3 and self.is_newton and self.gains[1] > 0.1 * self.gains[0]:
-            self.n_drawn *= 2  # the sample may be what holds it back
         is_exact = (
             self.solver == "newton"
-            or detail.cost(np.inf) < detail.cost(self.n_drawn) * 1.3 + _CHEAP
+            or detail.cost(np.inf) < 1.3 * detail.cost(self.n_drawn) + _CHEAP
         )
-        n_drawn = np.inf if is_exact else self.n_drawn
-        self.detail, self.spent_since = detail, 0.0
+        n_drawn, self.detail = np.inf if is_exact else self.n_drawn, detail
+        self.spent_since = self.gained_since = 0.0
         if self.taxes is not None and self.is_newton:
             self.matrix = glm_curvature.hessian(self.problem, n_drawn)
+        elif self.spent and not self.is_newton:  # the corrections still know what it leaves out
+            self.memory.inverse = detail.build(self.problem, n_drawn)
         else:
             self.memory = Memory(
                 detail.build(self.problem, n_drawn), _MEMORY * (self.solver != "gd")
@@ -171,13 +182,13 @@ def minimise(problem: Problem, settings: Settings, start: Array | None, noise: f
     n_iterations, converged = 0.0, False
     with progress_bar("fit", settings.max_iter, settings.verbose) as advance:
         while n_iterations < settings.max_iter and not converged:
-            step = guide.step(point)
+            share = noise or _enough(problem, guide, settings.tol)
+            step = guide.step(point, enough := max(share * abs(point.objective), floor))
             counted = math.ceil(n_iterations)
             is_whole = settings.solver == "gd" or (guide.is_newton and not guide.spent_since)
             n_iterations += 1 if is_whole else 1 / _STEPS_AN_ITERATION
             advance(math.ceil(n_iterations) - counted)
-            share = noise or _enough(problem, guide, settings.tol)
-            if not step.gain > max(share * abs(point.objective), floor):
+            if not step.gain > enough:
                 if guide.is_newton and step.gain > 0 and not _may_leave_range(problem):
                     point = point._replace(params=step.taken(point.params))
                 converged = True
@@ -186,7 +197,7 @@ def minimise(problem: Problem, settings: Settings, start: Array | None, noise: f
             if after is None:  # rounding, or the edge of the family's range, allows no more
                 converged = True
                 continue
-            guide.learn(point, after, n_passes)
+            guide.learn(point, after, step, n_passes)
             objectives.append((point := after).objective)
             converged = len(objectives) > 4 and min(objectives[-4:]) >= objectives[-5]
     n_iter = min(math.ceil(n_iterations), settings.max_iter)
@@ -200,7 +211,7 @@ def _enough(problem: Problem, guide: _Guide, tol: float) -> float:
     if guide.pass_cost < _CHEAP / 4 and guide.solver != "gd":
         return 1e-4 * tol**2
     # Newton's gain is known well enough to hold every coefficient to a small part of its error.
-    return tol**2 * (min(1, 1e5 / problem.n_rows) if guide.is_newton else 1)
+    return tol**2 * (min(1, 5e5 / problem.n_rows) if guide.is_newton else 1)
 
 
 def _may_leave_range(problem: Problem) -> bool:

@@ -42,16 +42,18 @@ def own_curvatures(problem: Problem) -> Array:
     return found
 
 
-def weighted_products(problem: Problem, weights: Array, threshold: float = 0.0) -> Array:
+def weighted_products(problem: Problem, weights: Array, threshold: float, number: int = 0) -> Array:
     """Return the sum of w z z' over rows z with their 1. Rows under the threshold are sampled."""
     if weights.min() < 0:
-        parts = (weighted_products(problem, np.maximum(s * weights, 0), threshold) for s in (1, -1))
+        parts = (
+            weighted_products(problem, np.maximum(s * weights, 0), threshold, number)
+            for s in (1, -1)
+        )
         return np.subtract(*parts)
     rows, width = None, problem.n_columns
     if threshold:
-        rows, chances = problem.draw(weights, threshold)
+        rows, chances = problem.draw(weights, threshold, number)
         weights = weights[rows] / chances
-    weights = np.ascontiguousarray(weights)
     sums, products = cross_products(problem.sample.X, weights, problem.centre[None], chosen=rows)
     if not problem.model.has_intercept:
         return products
@@ -71,11 +73,13 @@ def hessian(problem: Problem, n_drawn: float = np.inf) -> Array:
     if not isinstance(likelihood, ClassScores):
         return _penalised(problem, weighted_products(problem, problem.state[:, 0], threshold))
     means, stiffness = problem.state.T.copy(), likelihood.stiffness(problem.state)
+    means *= np.sqrt(problem.sample.weights)
 
     def couple(pair: tuple[int, ...]) -> Array:
-        weights = means[pair[0]] * means[pair[1]] * problem.sample.weights
-        weights *= 1 if stiffness is None else stiffness[:, pair].sum(axis=1)
-        return weighted_products(problem, weights, threshold)
+        weights = means[pair[0]] * means[pair[1]]
+        if stiffness is not None:
+            weights *= stiffness[:, pair].sum(axis=1)
+        return weighted_products(problem, weights, threshold, pair[0] * n_scores + pair[1])
 
     pairs = list(itertools.combinations(range(n_scores), 2))
     matrix = np.zeros((n_scores, width, n_scores, width))
@@ -88,7 +92,7 @@ def hessian(problem: Problem, n_drawn: float = np.inf) -> Array:
 
 def _each(problem: Problem, work: Callable, items: list, threshold: float) -> list:
     if threshold:
-        problem.lots  # noqa: B018 (made once, before the threads want it)
+        problem.boosts  # noqa: B018 (made once, before the threads want it)
     is_large = problem.n_rows * problem.n_columns**2 > 1e7
     return run_all(work, items) if is_large else list(map(work, items))
 

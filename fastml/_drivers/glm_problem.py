@@ -14,6 +14,7 @@ from fastml._drivers import linear
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.likelihoods import Likelihood
 from fastml._drivers.moments import centring, column_moments, near_means
+from fastml._kernels import sampling
 from fastml._kernels.linear import dense_lengths
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
@@ -154,19 +155,15 @@ class Problem:
         return found
 
     @functools.cached_property
-    def lots(self) -> Array:
-        """A fixed lot for each row, even on (0, 1) but for being smaller by its leverage.
-
-        A sample keeps a row if its lot is below its importance.
-        """
-        evenly = np.arange(1, self.n_rows + 1, dtype=np.uint32) * np.uint32(2654435769)
-        return evenly * 2.0**-32 / self.boosts
-
-    @functools.cached_property
     def boosts(self) -> Array:
         return np.fmin(self.leverages, self.n_rows) / 2 + 0.5
 
-    def draw(self, importance: Array, threshold: float) -> tuple[Array, Array]:
-        """Return a sample of rows, and their chances: about importance / threshold, up to 1."""
-        rows = np.flatnonzero(self.lots * threshold < importance)
-        return rows, np.minimum(importance[rows] * self.boosts[rows] / threshold, 1)
+    def draw(self, importance: Array, threshold: float, number: int = 0) -> tuple[Array, Array]:
+        """Return some rows, and their chances: about importance / threshold, up to 1.
+
+        Samples with different numbers have little in common.
+        """
+        rows, chances = np.empty(self.n_rows, np.int64), np.empty(self.n_rows)
+        seed = hash((number, 1)) % 2**30
+        count = sampling.draw(importance, self.boosts, threshold, seed, rows, chances)
+        return rows[:count], chances[:count]

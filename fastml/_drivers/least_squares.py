@@ -56,20 +56,58 @@ class Solution(NamedTuple):
     converged: bool = True
 
 
-def summarise(data: Data) -> Totals:
+def summarise(data: Data, is_final: bool = True) -> Totals:
     """Return the scatter of tall data, and the centred rows themselves of wide data."""
     (n_rows, width), precision = data.X.shape, float(np.finfo(data.X.dtype).eps)
     if n_rows > width:
-        return Totals(moments(data.X, data.weights, extra=data.Y), None, width, precision)
+        found = (is_final and _float32_moments(data)) or moments(data.X, data.weights, extra=data.Y)
+        return Totals(found, None, width, precision)
     require_memory(32 * n_rows * width, f"Least squares on {n_rows:,} rows of {width:,} columns")
-    rows, weights = np.hstack([densified(data.X), data.Y]), data.weights_of(slice(None))
-    anchors = near_means(rows, weights)
-    rows -= anchors
-    shifts = np.einsum("i,ij->j", weights / weights.sum(), rows)[None]
-    rows -= shifts
-    rows *= np.sqrt(weights)[:, None]
-    means = Moments(weights.sum(keepdims=True), anchors, shifts, NO_SCATTER)
+    parts, weights = (densified(data.X), data.Y), data.weights_of(slice(None))
+    anchors, shares = (
+        [near_means(part, weights)[0] for part in parts],
+        weights[:, None] / weights.sum(),
+    )
+    shifts = [
+        linear.weighted_sums(part, slice(n_rows), shares, own)
+        for part, own in zip(parts, anchors, strict=True)
+    ]
+    means = Moments(
+        weights.sum(keepdims=True), np.hstack(anchors)[None], np.hstack(shifts), NO_SCATTER
+    )
+    rows = np.empty((n_rows, means.anchors.shape[1]))
+    run_blocks(lambda block: _centre(data, means, block, rows[block]), n_rows, 40.0 * width)
     return Totals(means, rows, width, precision)
+
+
+def _float32_moments(data: Data) -> Moments | None:
+    """Multiply float32 columns in float32, where that gives coefficients as precise as they are.
+
+    That takes many rows, over which rounding averages out, and columns that are far from dependent.
+    """
+    (n_rows, width), X = data.X.shape, data.X
+    n_sampled = max(20 * width, 2000)
+
+    def is_benign(found: Moments) -> bool:
+        scatter = found.scatter[:width, :width]
+        return bool((scatter.diagonal() > 0).all()) and normal.cholesky(scatter)[1] < 50
+
+    is_eligible = X.dtype == np.float32 and data.centred and n_rows > 20 * n_sampled
+    if not (is_eligible and is_benign(moments(X[np.arange(0, n_rows, n_rows // n_sampled)]))):
+        return None
+    found = moments(X, data.weights, extra=data.Y, single=True)
+    return found if is_benign(found) else None
+
+
+def _centre(data: Data, means: Moments, rows: slice, out: Array) -> Array:
+    """Write these rows and their targets, less the means and times the roots of the weights."""
+    width = data.X.shape[1]
+    np.subtract(densified(data.X[rows]), means.anchors[:, :width], out=out[:, :width])
+    out[:, width:] = data.Y[rows] - means.anchors[:, width:]
+    out -= means.shifts
+    if data.weights is not None:
+        out *= np.sqrt(data.weights[rows, None])
+    return out
 
 
 def fit(data: Data, totals: Totals, alphas: Array) -> Solution:
@@ -86,7 +124,7 @@ def fit(data: Data, totals: Totals, alphas: Array) -> Solution:
     for targets, factor in factors:
         if factor.condition > enough and _is_worth_refining(factor, data):
             _refine(data, solution, targets, factor, alphas[targets[0]])
-        elif _has_cancelled(solution):
+        elif _has_cancelled(solution, max(_CANCELLED, 1e4 * totals.precision)):
             solution.squared_errors[:] = _squared_errors(data, totals, solution.coef)
     return solution
 
@@ -103,7 +141,7 @@ def extend(earlier: Totals | None, data: Data, batch: Totals, alphas: Array) -> 
         found = normal.factor_scatter(totals, data.centred, alphas.min())
         if found[0].condition <= _SAFE:
             solution = _solve(totals, data.centred, alphas, found)[0]
-            if not _has_cancelled(solution):
+            if not _has_cancelled(solution, _CANCELLED):
                 return solution
     batch = batch if batch.root is not None else _by_qr(data, batch)
     totals = batch if earlier is None else earlier.merge_roots(batch)
@@ -137,11 +175,11 @@ def completed(totals: Totals, centred: bool, coef: Array, rank: int | None = Non
     return Solution(coef, gap * centred, errors, rank, totals)
 
 
-def _has_cancelled(solution: Solution) -> bool:
+def _has_cancelled(solution: Solution, share: float) -> bool:
     assert solution.totals is not None
     squares, width = solution.totals.squares(), len(solution.coef)
     terms = squares[width:] + squares[:width] @ solution.coef**2
-    return bool((solution.squared_errors < _CANCELLED * terms).any())
+    return bool((solution.squared_errors < share * terms).any())
 
 
 def _squared_errors(data: Data, totals: Totals, coef: Array) -> Array:
@@ -188,8 +226,7 @@ def _by_qr(data: Data, totals: Totals) -> Totals:
         root = np.zeros((0, width))
         for rows in slices(run.start, run.stop, size):
             checkpoint()
-            copy = np.hstack([densified(data.X[rows]), data.Y[rows]]) - means.anchors
-            copy = (copy - means.shifts) * np.sqrt(data.weights_of(rows))[:, None]
+            copy = _centre(data, means, rows, np.empty((rows.stop - rows.start, width)))
             root = normal.compressed(np.vstack([root, copy]))
         return root
 

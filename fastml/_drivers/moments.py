@@ -214,9 +214,10 @@ def cross_products(
     count = X.shape[0] if chosen is None else len(chosen)
     with contextlib.nullcontext() if width <= _WIDEST_TILED else blas.one_thread():
         sums, products = sum_blocks(add, count, cost, width**2 + anchors.size)
-    lower = np.tril(products)
-    lower += np.tril(products, -1).T
-    return sums, lower
+    sums = sums if is_sparse or len(groups) else products[width : width + 1]
+    whole = np.empty((width, width))
+    gram.mirror(np.ascontiguousarray(products), whole)
+    return sums[:, :width].copy(), whole
 
 
 def _filling(X: Any) -> float:
@@ -240,29 +241,29 @@ def _as_dense(X: Any, rows: Rows) -> tuple[Array, Rows]:
 
 
 def _tiled_products(X: Array, rows: Rows, dtype: Any) -> tuple[Array, Array]:
-    n_groups, width = rows.anchors.shape
-    stride = linear.packed_width(width, dtype)
+    n_groups, width = len(rows.anchors) * bool(len(rows.groups)), rows.anchors.shape[1]
+    stride = linear.packed_width(width + 1, dtype)
     packed = aligned_zeros((min(_TILED_ROWS, len(rows.chosen)) + 1, stride), dtype)
-    totals = aligned_zeros((n_groups + width + TILE_COLUMNS, stride), float)
+    totals = aligned_zeros((n_groups + width + 1 + TILE_COLUMNS, stride), float)
     sums, products = totals[:n_groups], totals[n_groups:]
     spill = np.empty(TILE_COLUMNS * lanes_of(dtype), dtype)
     gram.add_products(X, rows, packed, spill, sums, products)
-    return sums[:, :width], products[:width, :width]
+    return sums, products
 
 
 def _blas_products(X: Array, rows: Rows, dtype: Any) -> tuple[Array, Array]:
-    n_groups, width = rows.anchors.shape
-    stride = linear.packed_width(width, dtype)
+    n_groups, width = len(rows.anchors) * bool(len(rows.groups)), rows.anchors.shape[1]
+    stride = linear.packed_width(width + 1, dtype)
     packed = aligned_zeros((min(_BLAS_ROWS, len(rows.chosen)), stride), dtype)
-    sums, products = np.zeros((n_groups, stride)), np.zeros((width, width))
+    sums, products = np.zeros((n_groups, stride)), np.zeros((width + 1, width + 1))
     for part in slices(0, len(rows.chosen), _BLAS_ROWS):
         checkpoint()
         gram.pack(
             X, rows._replace(chosen=rows.chosen[part], weights=rows.weights[part]), packed, sums
         )
-        batch = packed[: part.stop - part.start, :width]
+        batch = packed[: part.stop - part.start, : width + 1]
         products += batch.T @ batch
-    return sums[:, :width], products
+    return sums, products
 
 
 class Columns(NamedTuple):

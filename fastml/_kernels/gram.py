@@ -31,12 +31,16 @@ class Rows(NamedTuple):
     chosen: Array
     weights: Array  # one for each chosen row; empty if all are 1
     groups: Array  # for each row of the matrix, its row in `anchors`; empty if there is one group
-    anchors: Array  # as wide as a packed row
+    anchors: Array
     extra: Array  # more columns, which follow those of the matrix
 
     @helper
     def weight(self, i: int) -> float:
         return self.weights[unsigned(i)] if len(self.weights) else 1.0
+
+    @helper
+    def root(self, i: int) -> float:
+        return sqrt(self.weights[unsigned(i)]) if len(self.weights) else 1.0
 
     @helper
     def group(self, row: int) -> int:
@@ -47,39 +51,48 @@ class Rows(NamedTuple):
 def centre_row(X: Array, row: int, centre: Array, factor: float, out: Output, ahead: int) -> None:
     """Set the start of `out` to factor * (X[row] - centre), and ask for row `ahead`."""
     width, j = X.shape[1], 0
-    while j + DOUBLES <= width:
+    if width < DOUBLES:
+        prefetch(X, ahead * width)
+        for j in range(width):
+            out[j] = (X[unsigned(row), j] - centre[j]) * factor
+        return
+    while j < width:
+        j = minimum(j, width - DOUBLES)  # the last vector overlaps the one before
         prefetch(X, ahead * width + j)
         store(out, j, (load_doubles(X, row * width + j) - load_doubles(centre, j)) * factor)
         j += DOUBLES
-    prefetch(X, ahead * width + j)
-    while j < width:
-        out[unsigned(j)] = (X[unsigned(row), unsigned(j)] - centre[unsigned(j)]) * factor
-        j += 1
+    prefetch(X, ahead * width + width - 1)
 
 
 @subroutine
 def _pack(X: Array, rows: Rows, first: int, count: int, packed: Output, sums: Output) -> None:
-    width = X.shape[1]
+    """If `sums` is empty, each z is followed by sqrt(w), whose products are the sums instead."""
+    width, last = X.shape[1], len(rows.chosen) - 1
     for i in range(count):
         row, out = rows.chosen[unsigned(first + i)], packed[unsigned(i)]
-        ahead = rows.chosen[unsigned(minimum(first + i + AHEAD, len(rows.chosen) - 1))]
-        anchor, root = rows.anchors[unsigned(rows.group(row))], sqrt(rows.weight(first + i))
-        centre_row(X, row, anchor, root, out, ahead)
-        for j in range(rows.extra.shape[1]):
-            at = unsigned(width + j)
-            out[at] = (rows.extra[unsigned(row), j] - anchor[at]) * root
-    # In a loop of its own, since a vector that is read straight after its parts were written waits.
-    for i in range(count):
+        ahead = rows.chosen[unsigned(minimum(first + i + AHEAD, last))]
+        centre_row(
+            X, row, rows.anchors[unsigned(rows.group(row))], rows.root(first + i), out, ahead
+        )
+    for j in range(rows.extra.shape[1]):
+        for i in range(count):
+            row, at = rows.chosen[unsigned(first + i)], unsigned(width + j)
+            value = rows.extra[unsigned(row), j] - rows.anchors[unsigned(rows.group(row)), at]
+            packed[i, at] = value * rows.root(first + i)
+    width += rows.extra.shape[1]
+    for i in range(0 if len(sums) else count):
+        packed[i, unsigned(width)] = rows.root(first + i)
+    for i in range(count if len(sums) else 0):
         total = rows.group(rows.chosen[unsigned(first + i)]) * sums.shape[1]
-        root = sqrt(rows.weight(first + i))
-        for j in range(0, width + rows.extra.shape[1], DOUBLES):
+        root = rows.root(first + i)
+        for j in range(0, width, DOUBLES):
             values = load_doubles(packed, i * packed.shape[1] + j)
             store(sums, total + j, fma(values, root, load_doubles(sums, total + j)))
 
 
 @kernel
 def pack(X: Array, rows: Rows, packed: Output, sums: Output) -> None:
-    """Write each z as a row of `packed`, and add w (x - anchor) to its group's sums."""
+    """Write each z as a row of `packed`, and add w (x - anchor) to its group's sums, if any."""
     _pack(X, rows, 0, len(rows.chosen), packed, sums)
 
 
@@ -121,7 +134,10 @@ def product_tile(
 def add_spill(spill: Array, width: int, totals: Output, row: int, lane: int) -> None:
     """Add a tile, `width` lanes wide, to float64 totals."""
     for i in range(TILE_COLUMNS):
-        for j in range(width):
+        at = (row + i) * totals.shape[1] + lane
+        for j in range(0, width - DOUBLES + 1, DOUBLES):
+            store(totals, at + j, load_doubles(totals, at + j) + load_doubles(spill, i * width + j))
+        for j in range(width % DOUBLES):  # on targets with short vectors
             totals[unsigned(row + i), unsigned(lane + j)] += spill[unsigned(i * width + j)]
 
 
@@ -143,7 +159,7 @@ def add_products(
         last = wanted + batch * X.shape[1]
         for panel in range(n_panels):
             lane = panel * step
-            for column in range(lane, width, TILE_COLUMNS):
+            for column in range(lane, width + (len(sums) == 0), TILE_COLUMNS):
                 ask = pace if wanted < last else 0
                 product_tile(packed, column, packed, lane, count, spill, X, wanted, ask)
                 add_spill(spill, step, products, column, lane)
@@ -173,3 +189,12 @@ def add_sparse_products(X: Csr, width: int, rows: Rows, sums: Output, products: 
 def add_entries(X: Csr, start: int, stop: int, factor: float, out: Output) -> None:
     for at in range(start, stop):
         out[unsigned(X.columns[unsigned(at)])] += factor * X.values[unsigned(at)]
+
+
+@kernel
+def mirror(lower: Array, out: Output) -> None:
+    """Fill a symmetric matrix from the lower triangle of one that is at least as large."""
+    for first in range(0, len(out), DOUBLES):  # bands of rows, so that each line is written whole
+        for j in range(minimum(first + DOUBLES, len(out))):
+            for i in range(max(first, j), minimum(first + DOUBLES, len(out))):
+                out[i, j] = out[j, i] = lower[i, j]

@@ -124,7 +124,7 @@ class _LeastSquares(LinearModel, Incremental, Regressor):
                 check_matrix(given)
             return descent.fit_rows(data, alphas, settings)
         with np.errstate(invalid="ignore", over="ignore"):
-            totals = least_squares.summarise(data)
+            totals = least_squares.summarise(data, is_final=not is_partial)
             sizes = totals.squares()
         name_bad_value(given, np.append(sizes, totals.moments.anchors))
         if not np.isfinite(sizes).all():
