@@ -132,6 +132,20 @@ def test_many_classes_agree_with_scikit_learn(class_weight, rng):
     assert (ours.predict(X) == peer.predict(X)).mean() > 0.99
 
 
+@pytest.mark.parametrize("shape", [(200, 8), (40, 100), (300, 4000)])
+@pytest.mark.parametrize("intercept", [{"intercept_scaling": 3}, {"fit_intercept": False}])
+def test_the_l1_penalty_meets_its_optimality_conditions(shape, intercept, rng):
+    X = sp.random_array(shape, density=min(1, 30 / shape[1]), rng=rng, format="csr")
+    y = targets("hinge", X, rng)
+    for form in X, X.toarray():
+        model = LinearSVC("l1", C=0.5, **intercept).fit(form, y)
+        w, pulls = model.coef_[0], y * np.maximum(1 - y * model.decision_function(X), 0)
+        assert 0 < np.count_nonzero(w) <= len(y) and abs(pulls @ X).max() < 1.01
+        assert_allclose((pulls @ X)[w != 0], np.sign(w[w != 0]), atol=0.01)
+        if model.intercept_:
+            assert_allclose(3 * pulls.sum(), np.sign(model.intercept_), atol=0.01)
+
+
 @every_loss
 def test_a_weight_counts_as_copies(loss, route, rng):
     X, copies = rng.normal(size=(80, 3)), rng.integers(0, 4, 80)
@@ -153,5 +167,7 @@ def test_a_cut_fit_warns_and_missing_options_are_refused(rng):
     X = rng.normal(size=(200, 3))
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         LinearSVR(max_iter=1).fit(X, X[:, 0] ** 2)
+    with pytest.raises(ValueError, match="needs loss='squared_hinge'"):
+        LinearSVC("l1", "hinge").fit(X, X[:, 0] > 0)
     with pytest.raises(ValueError, match="'multi_class' parameter"):
         LinearSVC(multi_class="crammer_singer").fit(X, X[:, 0] > 0)

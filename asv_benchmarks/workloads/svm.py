@@ -54,7 +54,9 @@ def _objective(model, X, y):
     else:
         errors = abs(y[:, None] - decisions) - model.epsilon
     losses = np.maximum(errors, 0) ** (2 if "squared" in model.loss else 1)
-    return ((model.coef_**2).sum() + (model.intercept_**2).sum()) / 2 + model.C * losses.sum()
+    weights = np.append(model.coef_, model.intercept_)
+    is_lasso = getattr(model, "penalty", "") == "l1"
+    return (abs(weights) if is_lasso else weights**2 / 2).sum() + model.C * losses.sum()
 
 
 def machine(name, make, method, library, n_rows=None, **params):
@@ -116,6 +118,9 @@ WORKLOADS = {
         "LinearSVC", "fit", topics, 50_000, 10, **_LINEAR
     ),
     "LinearSVC fit, Fashion-MNIST 10k": _job("LinearSVC", "fit", fashion, 10_000, C=0.1, **_LINEAR),
+    "LinearSVC fit, L1, 20k documents": _job(
+        "LinearSVC", "fit", topics, 20_000, penalty="l1", **_LINEAR
+    ),
     "LinearSVC fit, 100 rows": _job("LinearSVC", "fit", clumps, 100, 8, 3, **_ALONE),
     "LinearSVC predict, 1M x 50": _job("LinearSVC", "predict", clumps, 10**6, 50, **_ALONE),
     "LinearSVR fit, 200k x 50": _job("LinearSVR", "fit", curve, 200_000, 50, **_LINEAR),

@@ -7,6 +7,7 @@ gets about as long as Newton's method would need, which then finishes what is le
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,8 @@ class Settings(NamedTuple):
     tol: float
     max_iter: int
     verbose: bool
+    # Whether the penalty is that of lasso_svm.py instead.
+    is_lasso: bool
 
 
 class Fitted(NamedTuple):
@@ -55,8 +58,17 @@ def train(
     require_memory(8 * (count + 12) * X.shape[1], f"The weights of {X.shape[1]:,} columns")
     design, weights = Design(X), np.zeros((count, X.shape[1] + 1))
 
+    solve: Callable[..., tuple[int, bool]] = partial(_solve, design, loss)
+    if settings.is_lasso:
+        from fastml._drivers import lasso_svm
+
+        solve = partial(
+            lasso_svm.solve, lasso_svm.with_intercept(design.X, settings.intercept_scaling)
+        )
+
     def work(number: int) -> tuple[int, bool]:
-        result = _solve(design, loss, *problem(number), settings, weights[number])
+        targets, costs = problem(number)
+        result = solve(targets, costs, settings, weights[number]) if costs.any() else (0, True)
         advance(1)
         return result
 
@@ -80,10 +92,8 @@ def _solve(
     design: Design, loss: Loss, targets: Array, costs: Array, settings: Settings, weights: Array
 ) -> tuple[int, bool]:
     """Fill in the weights. Return the number of iterations, and whether they sufficed."""
-    scaling, tol, max_iter, _ = settings
+    scaling, tol, max_iter = settings[:3]
     shares = np.zeros(len(costs))
-    if not costs.any():
-        return 0, True
     if _is_small(design):
         rows = np.full((len(costs), len(weights)), scaling)
         rows[:, :-1] = design.X if design.is_dense else design.X.toarray()

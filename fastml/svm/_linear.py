@@ -43,6 +43,7 @@ class _LinearMachine(Estimator):
         problem: Callable[[int], tuple[Array, Array]],
         count: int,
         epsilon: float | None,
+        is_lasso: bool = False,
     ) -> dict[str, Any]:
         """Return the fitted attributes. Classification has no epsilon."""
         from fastml._drivers.linear_svm import Settings, train
@@ -51,7 +52,7 @@ class _LinearMachine(Estimator):
         loss = Loss(float(epsilon or 0), int(epsilon is not None), int("squared" in self.loss))
         scaling = float(self.intercept_scaling) if self.fit_intercept else 0.0
         tol = self.tol * (1e-4 if loss.is_squared else 1e-2)
-        settings = Settings(scaling, tol, int(self.max_iter), bool(self.verbose))
+        settings = Settings(scaling, tol, int(self.max_iter), bool(self.verbose), is_lasso)
         found = train(X, loss, problem, count, settings)
         if not found.has_converged:
             warnings.warn(
@@ -83,7 +84,8 @@ class LinearSVC(_LinearMachine, Classifier):
 
     Parameters
     ----------
-    penalty : "l2"
+    penalty : "l2" or "l1"
+        With "l1" the penalty is |w|_1 + |b| / intercept_scaling, which makes many weights 0.
     loss : "squared_hinge" or "hinge"
     dual : bool or "auto"
         A hint. The solver is chosen from the data.
@@ -115,7 +117,7 @@ class LinearSVC(_LinearMachine, Classifier):
 
     _rules: ClassVar[Mapping[str, params.Rule]] = {
         **_LinearMachine._rules,
-        "penalty": params.one_of("l2"),
+        "penalty": params.one_of("l2", "l1"),
         "loss": params.one_of("squared_hinge", "hinge"),
         "multi_class": params.one_of("ovr"),
         "class_weight": targets.CLASS_WEIGHT,
@@ -154,6 +156,8 @@ class LinearSVC(_LinearMachine, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A weight counts as that many copies of its row."""
         self._check_params()
+        if self.penalty == "l1" and self.loss == "hinge":
+            raise ValueError("penalty='l1' needs loss='squared_hinge'.")
         names = frames.column_names(frames.as_frame(X))
         X = check_matrix(X)
         classes, codes, weights, factors = weighted_labels(self, y, sample_weight, X.shape[0])
@@ -167,7 +171,8 @@ class LinearSVC(_LinearMachine, Classifier):
             is_own = codes == number
             return 2.0 * is_own - 1, np.where(is_own, weighted, costs)
 
-        results = self._train(X, problem, 1 if len(classes) == 2 else len(classes), None)
+        count = 1 if len(classes) == 2 else len(classes)
+        results = self._train(X, problem, count, None, self.penalty == "l1")
         is_absent = np.bincount(codes, weighted) == 0
         if len(classes) > 2:
             results["coef_"][is_absent], results["intercept_"][is_absent] = 0, _NEVER
