@@ -138,13 +138,15 @@ def test_class_weights_are_those_of_scikit_learn(class_weight, rng):
     assert_allclose(*[model.fit(X, np.digitize(y, [-1, 1])).predict_proba(X) for model in models])
 
 
-@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "criterion", [pytest.param("gini", marks=pytest.mark.kernels), "squared_error"]
+)
 @given(seeds, st.sampled_from([None, 2]), st.sampled_from([1, 3]))
-def test_sparse_rows_give_the_same_tree(seed, max_features, least_rows):
+def test_sparse_rows_give_the_same_tree(criterion, seed, max_features, least_rows):
     rng = np.random.default_rng(seed)
-    X, y = awkward(rng, 200, "gini")
+    X, y = awkward(rng, 200, criterion)
     X = np.hstack([X * (rng.random(X.shape) < 0.3), np.zeros((200, 1)), np.ones((200, 1))])
-    model = tree_for("gini", max_features=max_features, min_samples_leaf=least_rows)
+    model = tree_for(criterion, max_features=max_features, min_samples_leaf=least_rows)
     wanted = export_text(model.fit(X, y), max_depth=None), model.apply(X)
     assert export_text(model.fit(sp.csr_array(X), y), max_depth=None) == wanted[0]
     assert_array_equal(model.apply(sp.csr_array(X)), wanted[1])
@@ -256,6 +258,8 @@ def test_depth_has_no_limit():
     [
         1.7e9 + np.arange(40.0),
         np.arange(40) * 1e-300,
+        np.r_[0:37, 254, 255, np.nan],
+        np.r_[0:38, 254, 255] - 7.0,
         1 + np.arange(40) * 2.0**-52,
         np.r_[-1e150, np.arange(38), 1e150],
         np.arange(40, dtype="f4") * np.float32(1e-45),

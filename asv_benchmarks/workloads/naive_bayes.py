@@ -46,6 +46,8 @@ WORKLOADS = {
     ),
     "Bernoulli NB, sparse 300k x 100k": bayes(_TEXT, "BernoulliNB"),
     "categorical NB, 500k x 30": bayes(_LEVELS, "CategoricalNB"),
-    "categorical NB, 100 rows": bayes(partial(levels, 100, 8, 3), "CategoricalNB"),
+    "categorical NB, 100 rows": bayes(
+        partial(levels, 100, 8, 3), "CategoricalNB", min_categories=9
+    ),
     "mixed NB, adult": bayes(adult, "MixedNB", peer="naive_bayes.GaussianNB"),
 }

@@ -94,7 +94,7 @@ def job(make, path, method, library, n_rows=None, frame=None, peer=None, **param
     if hasattr(X, "columns") and library not in ("fastml", "ydf"):
         X = as_codes(X)
     elif frame and library == "fastml":
-        X = __import__(frame).DataFrame({name: X[name].tolist() for name in X})
+        X = __import__(frame).from_pandas(X)
     if library == "ydf":
         model = _Ydf("Classifier" in path, params["n_estimators"])
     else:

@@ -20,7 +20,7 @@ class DenseRanking:
         require_memory(X.nbytes + X.size, "Ranking X")
         # Only one of the two is touched for each column.
         narrow, wide = (np.empty((n_columns, n_rows), dtype) for dtype in (np.uint8, np.int32))
-        out = ranks.Ranks(narrow, wide, np.empty(n_columns, np.int64), np.empty(n_columns, bool))
+        out = ranks.Ranks(narrow, wide, *np.empty((2, n_columns), np.int64))
         group = min(max(n_columns // 12, 1), 16)  # columns that are read in one pass over X
 
         def rank(block: slice) -> None:
@@ -30,11 +30,11 @@ class DenseRanking:
                 ranks.rank_columns(X, first, part, part.view(np.int64), n_codes, out, sorter)
 
         run_blocks(rank, n_columns, 10 * n_rows, group)
-        self.varying = np.flatnonzero(out.highest + out.has_gaps > 1)
+        self.varying = np.flatnonzero(out.n_keys > 1)
         self.cost_per_value = 1.0
-        self._source = DenseColumns(narrow, wide, out.highest)
+        self._source = DenseColumns(*out)
 
-    def source(self, n_slots: int) -> DenseColumns:
+    def source(self, n_channels: int, n_slots: int) -> DenseColumns:
         return self._source
 
 
@@ -61,7 +61,7 @@ class SparseRanking:
         self.varying = used[(low != high) | (has_zeros & (low != self._zero_key))]
         self.cost_per_value = 4 * X.nnz / (X.shape[0] * max(len(self.varying), 1))
 
-    def source(self, n_slots: int) -> SparseColumns:
+    def source(self, n_channels: int, n_slots: int) -> SparseColumns:
         """Return a view with scratch of its own, for one thread."""
         n_rows, n_columns = self._shape
         return SparseColumns(
@@ -73,7 +73,7 @@ class SparseRanking:
             heads=np.zeros(n_columns, np.int32),
             links=np.empty((len(self._by_row.keys) // 3 + 1, 4), np.int32),
             stored=np.empty(n_rows, np.int32),
-            totals=np.empty(n_slots),
+            totals=np.empty((n_channels, n_slots)),
         )
 
 

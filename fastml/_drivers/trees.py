@@ -22,6 +22,7 @@ NODE = np.dtype([("threshold", np.float64), ("column", np.int32), ("child", np.i
 _NO_TOTALS, _NO_ENDS = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _STEP_COST = 2
 _BLOCK_VALUES = 2**21
+_SPARSE_BATCH = 112
 
 
 class Tree(NamedTuple):
@@ -64,15 +65,21 @@ class Trees:
         self._row_cost = _STEP_COST * (len(joined.nodes) // len(self) + 8).bit_length() * len(self)
 
     @classmethod
-    def join(cls, trees: Sequence[Tree], n_columns: int, edges: Array, uses_logs: bool) -> Self:
-        lengths = [[0] * len(Tree._fields), *([len(part) for part in tree] for tree in trees)]
+    def join(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.vstack([np.diff(part.starts, axis=0) for part in parts])
+        return parts[0]._joined([part.joined for part in parts], lengths)
+
+    def like(self, trees: Sequence[Tree]) -> Self:
+        """Return other trees for the same columns and targets."""
+        return self._joined(trees, np.array([[len(part) for part in tree] for tree in trees]))
+
+    def _joined(self, trees: Sequence[Tree], lengths: Array) -> Self:
+        starts = np.zeros((len(lengths) + 1, len(Tree._fields)), np.int64)
+        np.cumsum(lengths, axis=0, out=starts[1:])
         joined = (
             Tree._make(map(np.concatenate, zip(*trees, strict=True))) if trees[1:] else trees[0]
         )
-        return cls(joined, np.cumsum(lengths, axis=0, dtype=np.int64), n_columns, edges, uses_logs)
-
-    def like(self, trees: Sequence[Tree]) -> Self:
-        return self.join(trees, self.n_columns, self.edges, self.uses_logs)
+        return type(self)(joined, starts, self.n_columns, self.edges, self.uses_logs)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -149,9 +156,9 @@ class Trees:
             if is_dense:
                 descend.descend_dense(values, width, first, rows, self.forest, task)
             else:
-                lines = np.arange(min(_BLOCK_VALUES // 2 // width + 1, BATCH, stop - first))
-                dense = np.zeros(len(lines) * width, X.dtype)
-                descend.descend_sparse(as_csr(X), dense, lines, rows, self.forest, task)
+                size = min(2 * _BLOCK_VALUES // width + 1, _SPARSE_BATCH, stop - first)
+                dense = np.zeros(size * width, X.dtype)
+                descend.descend_sparse(as_csr(X), dense, size, rows, self.forest, task)
 
         stored = width if is_dense else X.nnz // n_rows + 1
         row_cost = self._row_cost + stored / 2

@@ -10,13 +10,16 @@ from fastml._kernels import tree_layout as layout
 from fastml._kernels.sparse import Csr
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import bits, lanes, load, lowest_bit, minimum, select, unsigned
+from fastml._runtime.vector import bits, lanes, load, lowest_bit, maximum, minimum, select, unsigned
 
 BATCH = 256
 # What to do where a row ends.
 ADD_VALUES, ADD_VOTE, NOTE_NODE = range(3)
 # The columns of Forest.starts: where each tree begins in the arrays of that kind.
 NODES, VALUES, MEMBERS = range(3)
+# The lines of Task.batch: for each row that moves, its node now and a step ago, its place in the
+# batch and its offset in X; and for each place, where its row ended.
+_NOW, _BEFORE, _OWNERS, _OFFSETS, _ENDS = range(5)
 
 
 class Nodes(NamedTuple):
@@ -51,15 +54,16 @@ class Nodes(NamedTuple):
     def follow(self, node: int, value: float) -> int:
         """Return the node to which this value leads."""
         rule, detail = self.rules[unsigned(node)], self.details[unsigned(2 * node)]
-        key = int(select(value >= 0, minimum(value, 2.0**31) + 1, 0.0))
         if rule >= layout.SET_LISTED:
-            place = _place(self.members, detail, key)
+            place = _place(self.members, detail, int(value) + 1 if 0 <= value < 2.0**31 else 0)
             if rule == layout.MULTIWAY:
                 return self.child(node) + place if place >= 0 else node + 0
             return self.child(node) + (place >= 0)
-        is_right = (value > self.thresholds[unsigned(2 * node)]) | (value != value) & rule
-        is_member = detail >> minimum(key, 63) & 1
-        return self.child(node) + select(rule == layout.SET_OF_BITS, is_member, is_right)
+        # A rule for missing values is a set too: MISSING_RIGHT has the bit of their key.
+        key = int(maximum(minimum(62.0, abs(value)) + 1, 0.0))
+        is_set = rule == layout.SET_OF_BITS
+        is_above = (value > self.thresholds[unsigned(2 * node)]) & (rule < layout.SET_OF_BITS)
+        return self.child(node) + (((detail & -int(is_set) | rule & 1) >> key & 1) | is_above)
 
 
 class Forest(NamedTuple):
@@ -75,7 +79,7 @@ class Task(NamedTuple):
     edges: Array  # of each output's classes among the values
     totals: Output  # rows x values
     ends: Output  # trees x rows
-    batch: Output  # int32: nodes now and a step ago, each one's row, its offset in X, and the ends
+    batch: Output
 
 
 @subroutine
@@ -89,28 +93,31 @@ def _place(members: Array, start: int, key: int) -> int:
 
 
 @subroutine
-def _step(X: Array, nodes: Nodes, is_plain: int, offsets: Array, old: Array, new: Output) -> None:
+def _step(
+    X: Array, stride: int, nodes: Nodes, is_plain: int, offsets: Array, old: Array, new: Output
+) -> None:
     if is_plain:
         for i in range(len(offsets)):
             node = old[i]
-            value = X[unsigned(offsets[i] + nodes.column(node))]
+            value = X[unsigned(offsets[i] + nodes.column(node) * stride)]
             new[i] = nodes.child(node) + (value > nodes.thresholds[unsigned(2 * node)])
     else:
         for i in range(len(offsets)):
-            new[i] = nodes.follow(old[i], X[unsigned(offsets[i] + nodes.column(old[i]))] * 1.0)
+            value = X[unsigned(offsets[i] + nodes.column(old[i]) * stride)]
+            new[i] = nodes.follow(old[i], value * 1.0)
 
 
 @helper
-def _descend(X: Array, width: int, origin: int, rows: Array, nodes: Nodes, task: Task) -> None:
-    """Note in the batch where each row ends. X is flat, and begins with row `origin`."""
-    batch, count = task.batch, len(rows)
-    now, before, owners, offsets, ends = batch[0], batch[1], batch[2], batch[3], batch[4]
+def _descend(X: Array, stride: int, count: int, nodes: Nodes, is_plain: int, batch: Output) -> None:
+    """Note where each row of the batch ends. Its cells in X are `stride` apart from its offset."""
+    now, before, owners = batch[_NOW], batch[_BEFORE], batch[_OWNERS]
+    offsets, ends = batch[_OFFSETS], batch[_ENDS]
     for i in range(count):
-        now[i], owners[i], offsets[i] = 0, i, (rows[i] - origin) * width
+        now[i], owners[i] = 0, i
     while count:
         for _ in range(3):
-            _step(X, nodes, task.is_plain, offsets[:count], now, before)
-            _step(X, nodes, task.is_plain, offsets[:count], before, now)
+            _step(X, stride, nodes, is_plain, offsets[:count], now, before)
+            _step(X, stride, nodes, is_plain, offsets[:count], before, now)
         n_moving = 0
         for first in range(0, count, 64):
             moving = 0
@@ -138,13 +145,17 @@ def likeliest(shares: Array, start: int, stop: int) -> int:
 
 @subroutine
 def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
-    ends = task.batch[4, : len(rows)]
+    ends = task.batch[_ENDS, : len(rows)]
     if task.action == NOTE_NODE:
         for i in range(len(ends)):
             task.ends[tree, rows[i]] = ends[i]
         return
     slots = forest.slots[forest.starts[tree, NODES] :]
-    values, totals, own = forest.values[forest.starts[tree, VALUES] :], task.totals, task.batch[0]
+    values, totals, own = (
+        forest.values[forest.starts[tree, VALUES] :],
+        task.totals,
+        task.batch[_NOW],
+    )
     for i in range(len(ends)):
         own[i] = slots[unsigned(ends[i])]
     for i in range(len(ends)):
@@ -164,36 +175,41 @@ def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
 def descend_dense(
     X: Array, width: int, origin: int, rows: Array, forest: Forest, task: Task
 ) -> None:
+    """X is flat, and begins with row `origin`."""
     for tree in range(len(forest.starts) - 1):
         nodes = forest.nodes.part(forest.starts, tree)
         for first in range(0, len(rows), BATCH):
             some = rows[first : first + BATCH]
-            _descend(X, width, origin, some, nodes, task)
+            for i in range(len(some)):
+                task.batch[_OFFSETS, i] = (some[i] - origin) * width
+            _descend(X, 1, len(some), nodes, task.is_plain, task.batch)
             _record(forest, tree, some, task)
 
 
 @kernel
 def descend_sparse(
-    X: Csr, dense: Output, lines: Array, rows: Array, forest: Forest, task: Task
+    X: Csr, dense: Output, size: int, rows: Array, forest: Forest, task: Task
 ) -> None:
-    """`dense` is len(lines) rows of zeros, end to end, and `lines` counts from 0."""
-    first, width = 0, len(dense) // len(lines)
+    """`dense` is zeros, for columns x `size` rows. Rows at one node then read one cache line."""
+    first = 0
     while first < len(rows):
-        some = rows[first : first + len(lines)]
-        _scatter(X, some, 1.0, width, dense)
+        some = rows[first : first + size]
+        _scatter(X, some, True, size, dense)
         for tree in range(len(forest.starts) - 1):
+            for i in range(len(some)):
+                task.batch[_OFFSETS, i] = i
             nodes = forest.nodes.part(forest.starts, tree)
-            _descend(dense, width, 0, lines[: len(some)], nodes, task)
+            _descend(dense, size, len(some), nodes, task.is_plain, task.batch)
             _record(forest, tree, some, task)
-        _scatter(X, some, 0.0, width, dense)
-        first += len(lines)
+        _scatter(X, some, False, size, dense)
+        first += size
 
 
 @helper
-def _scatter(X: Csr, rows: Array, is_shown: float, width: int, dense: Output) -> None:
+def _scatter(X: Csr, rows: Array, is_shown: bool, stride: int, dense: Output) -> None:
     for i in range(len(rows)):
         for at in range(X.starts[rows[i]], X.starts[rows[i] + 1]):
-            dense[i * width + X.columns[at]] = X.values[at] if is_shown else 0.0
+            dense[X.columns[at] * stride + i] = X.values[at] if is_shown else 0.0
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Grow a tree, for a while at a time.
+"""Grow trees one after another, for a while at a time.
 
 A node is examined, which finds its split and partitions its rows, and then waits in a heap for its
 children: the latest first, or under a limit on leaves the one that gains most.
@@ -8,27 +8,21 @@ import math
 from typing import Any, NamedTuple
 
 from fastml._kernels import tree_layout as layout
-from fastml._kernels.radix import Sorter, sort_range
-from fastml._kernels.split_categories import (
-    Tally,
-    best_subset,
-    clear_tally,
-    count_categories,
-    information,
-    mark_sides,
-    multiway_gain,
-)
+from fastml._kernels.draws import random_bits, random_share
+from fastml._kernels.radix import Sorter
+from fastml._kernels.split_categories import Parts
 from fastml._kernels.split_entries import add_count_channel
-from fastml._kernels.split_gains import Cut, Node, Table, no_cut
-from fastml._kernels.split_thresholds import Entries, Span, best_threshold
+from fastml._kernels.split_gains import Cut, Node, Table, information, no_cut
+from fastml._kernels.split_thresholds import Entries, Span, best_threshold, first_bits
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import bits, lanes, load, lowest_bit, maximum, minimum, unsigned
 
 # The columns of Growth.nodes. A threshold lies between the values of rows DETAIL and ROW_ABOVE.
-START, STOP, DEPTH, SEED, CHILD, COLUMN, RULE, DETAIL, ROW_ABOVE = range(9)
+START, STOP, TREE, DEPTH, SEED, CHILD, COLUMN, RULE, DETAIL, ROW_ABOVE = range(10)
+NODE_WIDTH = 10
 # The places in Growth.counts.
-EXAMINED, NODES, WAITING, LEAVES, MEMBERS = range(5)
+PLANTED, EXAMINED, NODES, WAITING, LEAVES, MEMBERS = range(6)
 # The columns of Scratch.found. VARIANT is the side of missing values, or the order of categories.
 _GAIN, _KEY, _LEFT_WEIGHT, _COLUMN, _VARIANT, _SPLIT_ENTROPY = range(6)
 FOUND_WIDTH = 6
@@ -41,28 +35,27 @@ BUDGET = 10_000_000
 class Rules(NamedTuple):
     uses_logs: int
     by_ratio: int
-    is_multiway: int
     is_shuffled: int
     n_draws: int
     most_depth: int
-    most_leaves: int  # or 0
+    is_best_first: int
+    most_leaves: int
     least_to_split: int
     least_rows: int
     least_weight: float
     least_gain: float
     survey_above: int  # the caller searches the columns of larger nodes, in parts
-    skip_below: int  # the caller grows smaller nodes, as trees of their own
 
 
 class Growth(NamedTuple):
+    roots: Output  # once planted, each has in DETAIL where its lists of categories begin
     nodes: Output
     counts: Output
     rows: Output  # each node has a range of them
-    weights: Array
+    weights: Array  # trees x rows
     part_stops: Output  # at the start of each part of an examined node's range: its stop
     members: Output  # lists of categories
-    heap: Output
-    priorities: Output
+    heap: Output  # each entry is a priority and a node
 
 
 class Scratch(NamedTuple):
@@ -71,7 +64,6 @@ class Scratch(NamedTuple):
     entries: Entries
     gathered: Entries
     table: Table
-    tally: Tally
     sorter: Sorter
 
 
@@ -84,19 +76,10 @@ class Turn(NamedTuple):
     n_found: int
 
 
-@helper
-def _mixed(seed: int, number: int) -> int:
-    """Return a random 62-bit number. The multipliers are SplitMix64's."""
-    word = (seed + number) * -0x61C8864680B583EB
-    word = (word ^ (word >> 30 & 2**34 - 1)) * -0x40A7B892E31B1A47
-    word = (word ^ (word >> 27 & 2**37 - 1)) * -0x6B2FB644ECCEEE15
-    return (word ^ (word >> 31 & 2**33 - 1)) & 2**62 - 1
-
-
 @kernel
 def grow(
     source: Any,
-    n_codes: Array,
+    categories: Any,
     target: Any,
     rules: Rules,
     tree: Growth,
@@ -107,50 +90,54 @@ def grow(
     is_survey, first_draw, last_draw, n_found = turn
     while work < BUDGET:
         if counts[EXAMINED] == counts[NODES]:
-            if not counts[WAITING] or 0 < rules.most_leaves <= counts[LEAVES]:
+            if counts[WAITING] and counts[LEAVES] < rules.most_leaves:
+                _add_children(nodes, counts, tree.part_stops, _pop(tree.heap, counts))
+            elif counts[PLANTED] < len(tree.roots):
+                _plant(tree.roots, nodes, counts)
+            else:
                 return FINISHED
-            _add_children(tree, _pop(tree))
-        number = counts[EXAMINED]
-        record = nodes[number]
-        rows = tree.rows[record[START] : record[STOP]]
-        if len(rows) >= maximum(rules.least_to_split, rules.skip_below) and (
-            record[DEPTH] < rules.most_depth
-        ):
-            if len(rows) > rules.survey_above and not (is_survey or first_draw):
+        record = nodes[counts[EXAMINED]]
+        size = record[STOP] - record[START]
+        if size >= rules.least_to_split and record[DEPTH] < rules.most_depth:
+            if size > rules.survey_above and is_survey + first_draw == 0:
                 return NEEDS_SURVEY
-            if counts[MEMBERS] + len(scratch.tally.present) >= len(tree.members):
+            if counts[MEMBERS] + categories.most_keys() >= len(tree.members):
                 return PAUSED
-            node, impurity = _describe(target, rows, tree.weights, rules, scratch)
+            rows, weights = tree.rows[record[START] : record[STOP]], tree.weights[record[TREE]]
+            node, impurity = _describe(
+                target, rows, weights, rules, scratch.entries, scratch.table.terms
+            )
             if node.n_terms:
                 share = maximum(last_draw - first_draw, 1) / len(scratch.columns)
                 source.enter(rows, scratch.entries, node, share)
                 now = Turn(is_survey, first_draw, last_draw, n_found)
                 n_found, effort = _search(
-                    source, n_codes, rows, record[SEED], node, impurity, rules, scratch, now
+                    source, categories, rows, record[SEED], node, impurity, rules, scratch, now
                 )
                 work += effort
             if is_survey:
                 return n_found
             if n_found:
-                best = scratch.found[_choose(scratch.found, n_found, rules, node.tolerance)]
+                best = scratch.found[
+                    _choose(scratch.found, n_found, rules.by_ratio, node.tolerance)
+                ]
                 if best[_GAIN] + node.tolerance >= rules.least_gain:
-                    _split(source, n_codes, best, record, node, rules, tree, scratch)
-                    _push(tree, number, best[_GAIN] if rules.most_leaves else number * 1.0)
+                    _split(source, categories, best, record, rows, node, tree, scratch)
+                    priority = best[_GAIN] if rules.is_best_first else counts[EXAMINED] * 1.0
+                    _push(tree.heap, counts, priority)
         counts[EXAMINED] += 1
-        first_draw, n_found, work = 0, 0, work + len(rows)
+        first_draw, n_found, work = 0, 0, work + size
     return PAUSED
 
 
 @helper
 def _describe(
-    target: Any, rows: Array, weights: Array, rules: Rules, scratch: Scratch
+    target: Any, rows: Array, weights: Array, rules: Rules, entries: Entries, terms: Output
 ) -> tuple[Node, float]:
-    n_terms, weight, impurity = target.describe(
-        rows, weights, rules.uses_logs, scratch.entries, scratch.table.terms
-    )
+    n_terms, weight, impurity = target.describe(rows, weights, rules.uses_logs, entries, terms)
     has_classes, n_outputs, n_channels, n_slots = target.layout(n_terms)
     if rules.least_rows > 1:
-        add_count_channel(scratch.entries, n_channels, len(rows))
+        add_count_channel(entries, n_channels, len(rows))
         n_channels += 1
     node = Node(
         has_classes,
@@ -171,14 +158,14 @@ def _describe(
 @helper
 def _swap_draw(columns: Output, seed: int, draw: int) -> None:
     """Do one step of a Fisher-Yates shuffle, or undo it."""
-    other = unsigned(draw + ((_mixed(seed, -1 - draw) >> 31) * (len(columns) - draw) >> 31))
+    other = unsigned(draw + int(random_share(seed, -1 - draw) * (len(columns) - draw)))
     columns[unsigned(draw)], columns[other] = columns[other], columns[unsigned(draw)]
 
 
 @helper
 def _search(
     source: Any,
-    n_codes: Array,
+    categories: Any,
     rows: Array,
     seed: int,
     node: Node,
@@ -192,7 +179,7 @@ def _search(
     Drawing goes on past the last draw while no column has given a split.
     """
     columns, n_found, floor, draw, effort = scratch.columns, turn.n_found, -math.inf, 0, 0
-    entries, table, tally, sorter = scratch.gathered, scratch.table, scratch.tally, scratch.sorter
+    entries, table, sorter = scratch.gathered, scratch.table, scratch.sorter
     while draw < len(columns) and (draw < turn.last_draw or not (n_found or turn.is_survey)):
         if rules.is_shuffled:
             _swap_draw(columns, seed, draw)
@@ -204,14 +191,8 @@ def _search(
         if span.low >= span.high + span.has_gaps:
             continue
         cut, variant, split_entropy = no_cut(), 0, 0.0
-        if n_codes[column]:
-            n_present = count_categories(entries, span, node, tally, sorter)
-            if rules.is_multiway:
-                gain, split_entropy = multiway_gain(tally, n_present, node, table.terms)
-                cut = Cut(gain, 0.0, 0.0)
-            else:
-                cut, variant = best_subset(tally, n_present, node, table, sorter)
-            clear_tally(tally, n_present, node.n_slots)
+        if categories.has(column):
+            cut, variant, split_entropy = categories.search(entries, span, node, table, sorter)
         else:
             for attempt in range(1 + span.has_gaps):
                 whole = _place_missing(entries.keys, span, attempt == 0)
@@ -249,14 +230,14 @@ def _place_missing(keys: Output, span: Span, on_right: bool) -> Span:
 
 
 @helper
-def _choose(found: Array, n_found: int, rules: Rules, tolerance: float) -> int:
+def _choose(found: Array, n_found: int, by_ratio: int, tolerance: float) -> int:
     """The first wins a tie. Gain ratio chooses among gains of at least the mean (Quinlan, 1986)."""
     least = 0.0
-    for i in range(n_found if rules.by_ratio else 0):
+    for i in range(n_found if by_ratio else 0):
         least += found[i, _GAIN] / n_found
     best, best_score = 0, -math.inf
     for i in range(n_found):
-        scale = 1 / found[i, _SPLIT_ENTROPY] if rules.by_ratio else 1.0
+        scale = 1 / found[i, _SPLIT_ENTROPY] if by_ratio else 1.0
         gain = found[i, _GAIN]
         if gain + tolerance >= least and (gain - tolerance) * scale > best_score:
             best, best_score = i, gain * scale
@@ -266,42 +247,38 @@ def _choose(found: Array, n_found: int, rules: Rules, tolerance: float) -> int:
 @helper
 def _split(
     source: Any,
-    n_codes: Array,
+    categories: Any,
     best: Array,
     record: Output,
+    rows: Output,
     node: Node,
-    rules: Rules,
     tree: Growth,
     scratch: Scratch,
 ) -> None:
     """Write the rule of a split, and put the rows in the order of their children."""
-    start, stop, keys = record[START], record[STOP], scratch.entries.keys
-    rows, cut = tree.rows[start:stop], Cut(best[_GAIN], best[_KEY], best[_LEFT_WEIGHT])
-    record[COLUMN] = column = int(best[_COLUMN])
-    span = source.gather(column, rows, scratch.entries, node, scratch.gathered)
-    is_heavier_right = 2 * cut.left_weight <= node.weight * (1 + 1e-12)
-    goes_right = best[_VARIANT] > 0 if span.has_gaps else is_heavier_right
-    last_left = int(cut.key)
-    if not n_codes[column]:
-        _place_missing(scratch.gathered.keys, span, goes_right)
-        source.spread(span, len(rows), scratch.gathered, scratch.entries)
-        record[RULE] = layout.MISSING_RIGHT if goes_right else layout.MISSING_LEFT
-    elif rules.is_multiway:
-        _split_each_way(keys, record, tree, scratch.sorter)
-        return
+    entries, start, column = scratch.entries, record[START], int(best[_COLUMN])
+    cut, variant = Cut(best[_GAIN], best[_KEY], best[_LEFT_WEIGHT]), int(best[_VARIANT])
+    span = source.gather(column, rows, entries, node, scratch.gathered)
+    if categories.has(column):
+        parts = Parts(rows, start, tree.part_stops, tree.members, tree.counts[MEMBERS])
+        rule, detail, n_members = categories.divide(
+            entries, span, cut, variant, node, scratch.table.terms, scratch.sorter, parts
+        )
+        tree.counts[MEMBERS] += n_members
+        last_left = 0
     else:
-        tally, last_left = scratch.tally, 0
-        n_present = count_categories(scratch.entries, span, node, tally, scratch.sorter)
-        variant = int(best[_VARIANT])
-        mark_sides(cut, variant, tally, n_present, node, scratch.table.terms, scratch.sorter)
-        clear_tally(tally, n_present, node.n_slots)
-        _write_set(tally, n_present, record, tree.members, tree.counts)
-        for i in range(len(rows)):
-            keys[i] = tally.sides[unsigned(keys[i])]
-    n_left, below, above = _partition(rows, keys, last_left, scratch.sorter.items)
-    tree.part_stops[start], tree.part_stops[start + n_left] = start + n_left, stop
-    if not n_codes[column]:
-        record[DETAIL], record[ROW_ABOVE] = below, above
+        is_heavier_right = 2 * cut.left_weight <= node.weight * (1 + 1e-12)
+        goes_right = variant > 0 if span.has_gaps else is_heavier_right
+        _place_missing(scratch.gathered.keys, span, goes_right)
+        source.spread(len(rows), scratch.gathered.keys, entries.keys)
+        rule, detail, last_left = layout.MISSING_LEFT + goes_right, 0, int(cut.key)
+    if rule != layout.MULTIWAY:
+        n_left, below, record[ROW_ABOVE] = _partition(
+            rows, entries.keys, last_left, scratch.sorter.items
+        )
+        tree.part_stops[start], tree.part_stops[start + n_left] = start + n_left, record[STOP]
+        detail = below if rule <= layout.MISSING_RIGHT else detail
+    record[COLUMN], record[RULE], record[DETAIL] = column, rule, detail
 
 
 @subroutine
@@ -312,7 +289,7 @@ def _partition(rows: Output, keys: Array, last_left: int, spare: Output) -> tupl
         right = 0
         for at in range(0, 64, lanes(keys)):
             right |= bits(load(keys, first + at) > last_left) << at
-        inside = -1 if len(rows) - first >= 64 else (1 << len(rows) - first) - 1
+        inside = first_bits(len(rows) - first)
         left, right = ~right & inside, right & inside
         while right:
             i = unsigned(first + lowest_bit(right))
@@ -330,70 +307,46 @@ def _partition(rows: Output, keys: Array, last_left: int, spare: Output) -> tupl
 
 
 @helper
-def _write_set(
-    tally: Tally, n_present: int, record: Output, members: Output, counts: Output
-) -> None:
-    first, size, mask, key = counts[MEMBERS], 0, 0, 0
-    for i in range(n_present):
-        if tally.sides[tally.present[i]]:
-            size, key = size + 1, tally.present[i] + 0
-            members[first + size], mask = key, mask | 1 << (key & 63)
-    if key < layout.SET_BITS:
-        record[RULE], record[DETAIL] = layout.SET_OF_BITS, mask
-    else:
-        record[RULE], record[DETAIL] = layout.SET_LISTED, first
-        members[first], counts[MEMBERS] = size, first + size + 1
+def _plant(roots: Output, nodes: Output, counts: Output) -> None:
+    roots[counts[PLANTED], DETAIL] = counts[MEMBERS]
+    for field in range(NODE_WIDTH):
+        nodes[counts[NODES], field] = roots[counts[PLANTED], field]
+    counts[PLANTED], counts[NODES] = counts[PLANTED] + 1, counts[NODES] + 1
+    counts[WAITING], counts[LEAVES] = 0, 1
 
 
 @helper
-def _split_each_way(keys: Array, record: Output, tree: Growth, sorter: Sorter) -> None:
-    start, size, first = record[START], record[STOP] - record[START], tree.counts[MEMBERS]
-    for i in range(size):
-        sorter.keys[i], sorter.items[i] = keys[i], tree.rows[start + i]
-    sort_range(sorter, 0, size)
-    n_parts, part = 0, start
-    for i in range(size):
-        tree.rows[start + i] = sorter.items[i]
-        if i + 1 == size or sorter.keys[i + 1] != sorter.keys[i]:
-            n_parts += 1
-            tree.members[first + n_parts], tree.part_stops[part] = sorter.keys[i], start + i + 1
-            part = start + i + 1
-    record[RULE], record[DETAIL] = layout.MULTIWAY, first
-    tree.members[first], tree.counts[MEMBERS] = n_parts, first + n_parts + 1
-
-
-@helper
-def _add_children(tree: Growth, number: int) -> None:
-    parent, counts = tree.nodes[number], tree.counts
-    parent[CHILD], start = counts[NODES], parent[START]
+def _add_children(nodes: Output, counts: Output, part_stops: Array, number: int) -> None:
+    parent, first, count = nodes[number], counts[NODES], 0
+    parent[CHILD], start = first, parent[START]
     while start < parent[STOP]:
-        child = tree.nodes[counts[NODES]]
-        child[START], child[STOP], child[CHILD] = start, tree.part_stops[start], 0
-        child[DEPTH] = parent[DEPTH] + 1
-        child[SEED] = _mixed(parent[SEED], counts[NODES] - parent[CHILD])
-        counts[NODES], start = counts[NODES] + 1, child[STOP]
-    counts[LEAVES] += counts[NODES] - parent[CHILD] - 1
+        child = nodes[first + count]
+        child[START], child[STOP], child[CHILD] = start, part_stops[start], 0
+        child[TREE], child[DEPTH] = parent[TREE], parent[DEPTH] + 1
+        child[SEED] = random_bits(parent[SEED], count)
+        count, start = count + 1, child[STOP]
+    counts[NODES], counts[LEAVES] = first + count, counts[LEAVES] + count - 1
 
 
 @helper
-def _push(tree: Growth, number: int, priority: float) -> None:
-    heap, priorities, at = tree.heap, tree.priorities, tree.counts[WAITING]
-    tree.counts[WAITING] += 1
-    while at and priorities[(at - 1) >> 1] < priority:
-        heap[at], priorities[at] = heap[(at - 1) >> 1], priorities[(at - 1) >> 1]
-        at = (at - 1) >> 1
-    heap[at], priorities[at] = number, priority
+def _push(heap: Output, counts: Output, priority: float) -> None:
+    """Let the node that is being examined wait."""
+    at = counts[WAITING]
+    counts[WAITING] = at + 1
+    while at and heap[(at - 1) >> 1, 0] < priority:
+        above = (at - 1) >> 1
+        heap[at, 0], heap[at, 1], at = heap[above, 0], heap[above, 1], above
+    heap[at, 0], heap[at, 1] = priority, counts[EXAMINED]
 
 
 @helper
-def _pop(tree: Growth) -> int:
-    heap, priorities, size = tree.heap, tree.priorities, tree.counts[WAITING] - 1
-    top, at, tree.counts[WAITING] = heap[0], 0, size
+def _pop(heap: Output, counts: Output) -> int:
+    top, at, size = int(heap[0, 1]), 0, counts[WAITING] - 1
+    counts[WAITING] = size
     while 2 * at + 1 < size:
-        child = 2 * at + 1
-        child += child + 1 < size and priorities[child + 1] > priorities[child]
-        if priorities[child] <= priorities[size]:
+        child = 2 * at + 1 + (heap[2 * at + 2, 0] > heap[2 * at + 1, 0])
+        if heap[child, 0] <= heap[size, 0]:
             break
-        heap[at], priorities[at], at = heap[child], priorities[child], child
-    heap[at], priorities[at] = heap[size], priorities[size]
+        heap[at, 0], heap[at, 1], at = heap[child, 0], heap[child, 1], child
+    heap[at, 0], heap[at, 1] = heap[size, 0], heap[size, 1]
     return top

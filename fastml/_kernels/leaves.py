@@ -11,8 +11,9 @@ from fastml._runtime.vector import unsigned
 class Ends(NamedTuple):
     starts: Array
     stops: Array
+    trees: Array
     rows: Array
-    row_weights: Array
+    row_weights: Array  # trees x rows
     weights: Output
     values: Output  # it comes as zeros
 
@@ -23,16 +24,17 @@ def class_shares(ends: Ends, codes: Array, slots: Output) -> int:
     count = 0
     for end in range(len(slots)):
         rows, weight = ends.rows[ends.starts[end] : ends.stops[end]], 0.0
+        weights = ends.row_weights[ends.trees[end]]
         first, is_mixed = codes[0, rows[0]], len(codes) > 1
         for i in range(len(rows)):
-            weight += ends.row_weights[unsigned(rows[i])]
+            weight += weights[unsigned(rows[i])]
             is_mixed |= codes[0, unsigned(rows[i])] != first
         ends.weights[end], slots[end] = weight, count if is_mixed else ~first
         if is_mixed:
             shares, count = ends.values[count], count + 1
             for output in range(len(codes)):
                 for i in range(len(rows)):
-                    shares[codes[output, rows[i]]] += ends.row_weights[rows[i]]
+                    shares[codes[output, rows[i]]] += weights[rows[i]]
             for code in range(len(shares)):
                 shares[code] /= weight
     return count
@@ -42,7 +44,8 @@ def class_shares(ends: Ends, codes: Array, slots: Output) -> int:
 def means(ends: Ends, targets: Array, uses_logs: int, impurities: Output) -> None:
     """The impurity is the variance, or half the Poisson deviance, averaged over the outputs."""
     for end in range(len(impurities)):
-        rows, weights = ends.rows[ends.starts[end] : ends.stops[end]], ends.row_weights
+        rows = ends.rows[ends.starts[end] : ends.stops[end]]
+        weights = ends.row_weights[ends.trees[end]]
         weight = impurity = 0.0
         for output in range(len(targets)):
             values, weight, total = targets[output], 0.0, 0.0

@@ -8,6 +8,7 @@ for more, the order by each term. Missing is a category like any other, with the
 import math
 from typing import NamedTuple
 
+from fastml._kernels import tree_layout as layout
 from fastml._kernels.radix import Sorter, sort_range
 from fastml._kernels.split_gains import (
     BUCKETS,
@@ -23,10 +24,11 @@ from fastml._kernels.split_gains import (
     Table,
     best_candidate,
     better,
+    information,
     no_cut,
     term_gain,
 )
-from fastml._kernels.split_thresholds import Entries, Span, add_entries
+from fastml._kernels.split_thresholds import Entries, Span, add_by_key
 from fastml._runtime.kernel import helper, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import lowest_bit, minimum, unsigned
@@ -38,15 +40,142 @@ ALL_SETS = -1
 
 class Tally(NamedTuple):
     sums: Output  # slots x keys; all zero between uses
+    copies: Output  # `sums`, and maybe more of its shape
     present: Output  # the keys that occur, ascending
     sides: Output  # for each key, whether it goes right
 
 
+class Parts(NamedTuple):
+    """Where a split is written: a node's rows, from `start`, and the lists, from `first_member`."""
+
+    rows: Output
+    start: int
+    stops: Output
+    members: Output
+    first_member: int
+
+
+class NoCategories(NamedTuple):
+    """Spares a table of numbers the compiling of the rest."""
+
+    unused: int = 0
+
+    @helper
+    def has(self, column: int) -> bool:
+        return False
+
+    @helper
+    def most_keys(self) -> int:
+        return -1
+
+    @helper
+    def search(
+        self, entries: Entries, span: Span, node: Node, table: Table, sorter: Sorter
+    ) -> tuple[Cut, int, float]:
+        return no_cut(), 0, 0.0
+
+    @helper
+    def divide(
+        self,
+        entries: Entries,
+        span: Span,
+        cut: Cut,
+        term: int,
+        node: Node,
+        terms: Array,
+        sorter: Sorter,
+        parts: Parts,
+    ) -> tuple[int, int, int]:
+        return 0, 0, 0
+
+
+class Categories(NamedTuple):
+    n_codes: Array
+    is_multiway: int
+    tally: Tally
+
+    @helper
+    def has(self, column: int) -> bool:
+        return self.n_codes[column] > 0
+
+    @helper
+    def most_keys(self) -> int:
+        return len(self.tally.present)
+
+    @helper
+    def search(
+        self, entries: Entries, span: Span, node: Node, table: Table, sorter: Sorter
+    ) -> tuple[Cut, int, float]:
+        """Return the best cut, the term by whose order it cuts, and a multiway split's entropy."""
+        n_present = _count_categories(entries, span, node, self.tally, sorter)
+        if self.is_multiway:
+            gain, split_entropy = _multiway_gain(self.tally, n_present, node, table.terms)
+            cut, term = Cut(gain, 0.0, 0.0), 0
+        else:
+            cut, term = _best_subset(self.tally, n_present, node, table, sorter)
+            split_entropy = 0.0
+        _clear_tally(self.tally, n_present, node.n_slots)
+        return cut, term, split_entropy
+
+    @helper
+    def divide(
+        self,
+        entries: Entries,
+        span: Span,
+        cut: Cut,
+        term: int,
+        node: Node,
+        terms: Array,
+        sorter: Sorter,
+        parts: Parts,
+    ) -> tuple[int, int, int]:
+        """Return the rule, its detail and the length of its list.
+
+        A multiway split orders the rows. A set only turns the keys into 0 for left and 1 for right.
+        """
+        keys, tally, first = entries.keys, self.tally, parts.first_member
+        if self.is_multiway:
+            return layout.MULTIWAY, first, _order_by_key(keys, sorter, parts)
+        n_present = _count_categories(entries, span, node, tally, sorter)
+        _mark_sides(cut, term, tally, n_present, node, terms, sorter)
+        _clear_tally(tally, n_present, node.n_slots)
+        for i in range(span.count):
+            keys[i] = tally.sides[unsigned(keys[i])]
+        size, mask, key = 0, 0, 0
+        for i in range(n_present):
+            if tally.sides[tally.present[i]]:
+                size, key = size + 1, tally.present[i] + 0
+                parts.members[first + size], mask = key, mask | 1 << (key & 63)
+        parts.members[first] = size
+        if key < layout.SET_BITS:
+            return layout.SET_OF_BITS, mask, 0
+        return layout.SET_LISTED, first, size + 1
+
+
+@helper
+def _order_by_key(keys: Array, sorter: Sorter, parts: Parts) -> int:
+    rows, start, stops, members, first = parts
+    for i in range(len(rows)):
+        sorter.keys[i], sorter.items[i] = keys[i], rows[i]
+    sort_range(sorter, 0, len(rows))
+    size, part = 0, start
+    for i in range(len(rows)):
+        rows[i] = sorter.items[i]
+        if i + 1 == len(rows) or sorter.keys[i + 1] != sorter.keys[i]:
+            size += 1
+            members[first + size], stops[part] = sorter.keys[i], start + i + 1
+            part = start + i + 1
+    members[first] = size
+    return size + 1
+
+
 @subroutine
-def count_categories(entries: Entries, span: Span, node: Node, tally: Tally, sorter: Sorter) -> int:
+def _count_categories(
+    entries: Entries, span: Span, node: Node, tally: Tally, sorter: Sorter
+) -> int:
     """Fill the tally, and return the number of categories that occur."""
     sums, n_present = tally.sums, 0
-    add_entries(entries, node.n_channels, span.count, 0, 0, sums)
+    add_by_key(entries, span, 0, 0, node, tally.copies)
     n_tried = span.high + 1
     is_sorted = n_tried > 4 * span.count
     if is_sorted:
@@ -60,7 +189,7 @@ def count_categories(entries: Entries, span: Span, node: Node, tally: Tally, sor
             total = 0.0
             for slot in range(FIRST_SLOT, node.n_slots):
                 total += sums[slot, key]
-            sums[WEIGHT, key] = total / node.n_outputs
+            sums[WEIGHT, key] = total * (1 / node.n_outputs)
         if sums[WEIGHT, key] > 0 and (n_present == 0 or tally.present[n_present - 1] != key):
             tally.present[n_present] = key
             n_present += 1
@@ -68,7 +197,7 @@ def count_categories(entries: Entries, span: Span, node: Node, tally: Tally, sor
 
 
 @helper
-def clear_tally(tally: Tally, n_present: int, n_slots: int) -> None:
+def _clear_tally(tally: Tally, n_present: int, n_slots: int) -> None:
     for slot in range(n_slots):
         for i in range(n_present):
             tally.sums[slot, unsigned(tally.present[i])] = 0.0
@@ -94,7 +223,7 @@ def _order_by(
 
 
 @helper
-def best_subset(
+def _best_subset(
     tally: Tally, n_present: int, node: Node, table: Table, sorter: Sorter
 ) -> tuple[Cut, int]:
     """Return the best cut, and the term by whose order it cuts."""
@@ -109,7 +238,7 @@ def best_subset(
                 row[chosen] = row[unsigned(chosen & (chosen - 1))] + tally.sums[slot, key]
         for chosen in range(n_sets):
             table.cuts[chosen] = chosen
-        return best_candidate(table, node, 1, n_sets - 1, math.inf), ALL_SETS
+        return best_candidate(table, node, 1, n_sets - 1, math.inf, -math.inf), ALL_SETS
 
     best, best_term = no_cut(), 0
     for term in range(n_orders):
@@ -124,14 +253,16 @@ def best_subset(
                     table.sums[slot, i] = total
             for i in range(count):
                 table.cuts[i] = first + i
-            cut = better(cut, best_candidate(table, node, 0, count, math.inf), node.tolerance)
+            cut = better(
+                cut, best_candidate(table, node, 0, count, math.inf, -math.inf), node.tolerance
+            )
         if cut.gain > best.gain + node.tolerance:
             best, best_term = cut, term
     return best, best_term
 
 
 @helper
-def mark_sides(
+def _mark_sides(
     cut: Cut, term: int, tally: Tally, n_present: int, node: Node, terms: Array, sorter: Sorter
 ) -> None:
     """The lighter set goes right, so that a category that is not listed follows the heavier."""
@@ -146,12 +277,7 @@ def mark_sides(
 
 
 @helper
-def information(share: float) -> float:
-    return -share * math.log(share + TINY)
-
-
-@helper
-def multiway_gain(tally: Tally, n_present: int, node: Node, terms: Array) -> tuple[float, float]:
+def _multiway_gain(tally: Tally, n_present: int, node: Node, terms: Array) -> tuple[float, float]:
     """Return the gain, and the entropy of the split itself. Two children must meet the limits."""
     gain, split_entropy, n_large = 0.0, 0.0, 0
     for i in range(n_present):

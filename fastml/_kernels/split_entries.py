@@ -1,70 +1,77 @@
 """Turn a node's rows into entries: their targets once, and then their keys for each column."""
 
-import math
 from typing import NamedTuple
 
-from fastml._kernels.ranks import MOST_NARROW
-from fastml._kernels.split_gains import COUNT, FALL, FIRST_SLOT, MEAN, RISE, WEIGHT, Node
-from fastml._kernels.split_thresholds import Entries, Span
+from fastml._kernels.ranks import BYTE
+from fastml._kernels.split_gains import (
+    COUNT,
+    FALL,
+    FIRST_SLOT,
+    MEAN,
+    RISE,
+    WEIGHT,
+    Node,
+    information,
+)
+from fastml._kernels.split_thresholds import Entries, Span, add_entries
 from fastml._runtime.kernel import helper
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import maximum, minimum, select, unsigned
+from fastml._runtime.vector import (
+    lanes,
+    load,
+    maximum,
+    minimum,
+    reduce_max,
+    reduce_min,
+    splat,
+    store,
+    unsigned,
+    zeros,
+)
 
 _NO_KEY = 2**31 - 1
 
 
 class Labels(NamedTuple):
     codes: Array  # outputs x rows; no two outputs share a code
-    totals: Output  # four lines of one for each code
+    totals: Output  # 1 x slots x 5: four sums, zero between uses, and the node's own slot
 
     @helper
     def describe(
         self, rows: Array, weights: Array, uses_logs: int, entries: Entries, terms: Output
     ) -> tuple[int, float, float]:
         """Return the number of terms, the weight and the weighted impurity."""
-        totals = self.totals
-        for line in range(4):
-            for code in range(totals.shape[1]):
-                totals[line, code] = 0.0
-        for output in range(len(self.codes)):
+        totals, n_outputs = self.totals[0], len(self.codes)
+        for output in range(n_outputs):
             codes, slots, amounts = (
                 self.codes[output],
                 entries.slots[output],
                 entries.amounts[output],
             )
             for i in range(len(rows)):
-                slots[i], amounts[i] = codes[unsigned(rows[i])], weights[unsigned(rows[i])]
-            for i in range(0, len(rows) - 3, 4):
-                a, b = unsigned(slots[unsigned(i)]), unsigned(slots[unsigned(i + 1)])
-                c, d = unsigned(slots[unsigned(i + 2)]), unsigned(slots[unsigned(i + 3)])
-                totals[0, a] += amounts[unsigned(i)]
-                totals[1, b] += amounts[unsigned(i + 1)]
-                totals[2, c] += amounts[unsigned(i + 2)]
-                totals[3, d] += amounts[unsigned(i + 3)]
-            for i in range(len(rows) & ~3, len(rows)):
-                totals[0, unsigned(slots[unsigned(i)])] += amounts[unsigned(i)]
+                row = unsigned(rows[i])
+                slots[i], amounts[i] = FIRST_SLOT + codes[row], weights[row]
+                entries.keys[i] = i & 3  # four sums of each class do not wait for each other
+        add_entries(entries, n_outputs, len(rows), 0, 0, 1, self.totals)
 
         # Only the classes that occur get terms.
         n_terms, weight, impurity = 0, 0.0, 0.0
-        for code in range(totals.shape[1]):
-            total = (totals[0, code] + totals[1, code]) + (totals[2, code] + totals[3, code])
-            terms[n_terms, MEAN], totals[0, code] = total, FIRST_SLOT + n_terms
+        for slot in range(FIRST_SLOT, len(totals)):
+            own = totals[slot]
+            terms[n_terms, MEAN] = total = (own[0] + own[1]) + (own[2] + own[3])
+            own[0], own[1], own[2], own[3], own[4] = 0.0, 0.0, 0.0, 0.0, FIRST_SLOT + n_terms
             n_terms, weight = n_terms + (total > 0), weight + total
-        weight /= len(self.codes)
-        if n_terms == len(self.codes):
+        weight /= n_outputs
+        if n_terms == n_outputs:
             return 0, weight, 0.0
         for term in range(n_terms):
             share = terms[term, MEAN] / weight
             terms[term, MEAN], terms[term, RISE], terms[term, FALL] = share, 1 - share, share
-            impurity += share * (-math.log(share) if uses_logs else 1 - share)
-        for output in range(len(self.codes)):
+            impurity += information(share) if uses_logs else share * (1 - share)
+        for output in range(n_outputs if FIRST_SLOT + n_terms < len(totals) else 0):
             slots = entries.slots[output]
-            if n_terms == totals.shape[1]:
-                for i in range(len(rows)):
-                    slots[i] += FIRST_SLOT
-            else:
-                for i in range(len(rows)):
-                    slots[i] = int(totals[0, unsigned(slots[i])])
+            for i in range(len(rows)):
+                slots[i] = int(totals[unsigned(slots[i]), 4])
         return n_terms, weight, impurity * weight
 
     @helper
@@ -118,16 +125,15 @@ def add_count_channel(entries: Entries, channel: int, size: int) -> None:
 
 
 @helper
-def _span(keys: Array, count: int) -> Span:
-    lowest, high = _NO_KEY, 0
-    for i in range(count):
-        lowest, high = minimum(lowest, keys[i] + 0), maximum(high, keys[i] + 0)
-    low = lowest
-    if lowest == 0:
-        low = _NO_KEY
-        for i in range(count):
-            low = minimum(low, select(keys[i] != 0, keys[i] + 0, _NO_KEY))
-    return Span(count, low, high, lowest == 0)
+def _span(keys: Output, count: int) -> Span:
+    store(keys, count, splat(keys, 0))
+    lows = highs = zeros(keys)
+    lows = present_lows = lows + _NO_KEY
+    for at in range(0, count, lanes(keys)):
+        some = load(keys, at)
+        lows, highs = minimum(lows, some), maximum(highs, some)
+        present_lows = minimum(present_lows, (some - 1) & _NO_KEY)  # 0 wraps round to the top
+    return Span(count, reduce_min(present_lows) + 1, reduce_max(highs) + 0, reduce_min(lows) == 0)
 
 
 class DenseColumns(NamedTuple):
@@ -135,7 +141,8 @@ class DenseColumns(NamedTuple):
 
     narrow: Array
     wide: Array
-    highest: Array
+    lowest: Array
+    n_keys: Array
 
     @helper
     def enter(self, rows: Array, entries: Entries, node: Node, share: float) -> None:
@@ -143,21 +150,21 @@ class DenseColumns(NamedTuple):
 
     @helper
     def gather(self, column: int, rows: Array, entries: Entries, node: Node, out: Entries) -> Span:
-        if self.highest[column] <= MOST_NARROW:
-            _take(self.narrow[column], rows, out.keys)
+        if self.n_keys[column] <= BYTE:
+            _take(self.narrow[column], self.lowest[column], rows, out.keys)
         else:
-            _take(self.wide[column], rows, out.keys)
+            _take(self.wide[column], self.lowest[column], rows, out.keys)
         return _span(out.keys, len(rows))
 
     @helper
-    def spread(self, span: Span, size: int, gathered: Entries, entries: Entries) -> None:
+    def spread(self, size: int, gathered: Array, keys: Output) -> None:
         pass
 
 
 @helper
-def _take(column: Array, rows: Array, keys: Output) -> None:
+def _take(column: Array, lowest: int, rows: Array, keys: Output) -> None:
     for i in range(len(rows)):
-        keys[i] = column[unsigned(rows[i])]
+        keys[i] = column[unsigned(rows[i])] + lowest
 
 
 class SparseKeys(NamedTuple):
@@ -187,20 +194,22 @@ class SparseColumns(NamedTuple):
     heads: Output
     links: Output
     stored: Output  # the places of the gathered values
-    totals: Output  # of each slot
+    totals: Output  # channels x slots
 
     @helper
     def enter(self, rows: Array, entries: Entries, node: Node, share: float) -> None:
         """Prepare to gather a share of the columns."""
         starts, heads, links, n_values = self.by_row.starts, self.heads, self.links, 0
         for slot in range(node.n_slots):
-            self.totals[slot] = 0.0
+            for channel in range(node.n_channels):
+                self.totals[channel, slot] = 0.0
         for i in range(len(rows)):
             row = unsigned(rows[i])
             self.places[row] = i
             n_values += starts[rows[i] + 1] - starts[row]
             for channel in range(node.n_channels):
-                self.totals[unsigned(entries.slots[channel, i])] += entries.amounts[channel, i]
+                slot = unsigned(entries.slots[channel, i])
+                self.totals[channel, slot] += entries.amounts[channel, i]
         self.state[_BY_ROWS] = 3 * n_values < share * len(self.by_row.keys)
         n_links = 0
         for i in range(len(rows) if self.state[_BY_ROWS] else 0):
@@ -244,21 +253,21 @@ class SparseColumns(NamedTuple):
         for slot in range(n_zero_entries):
             out.keys[count + slot] = self.zero_key
             for channel in range(node.n_channels):
-                out.slots[channel, count + slot], out.amounts[channel, count + slot] = slot, 0.0
-            out.amounts[0, count + slot] = self.totals[slot]
+                out.slots[channel, count + slot] = slot
+                out.amounts[channel, count + slot] = self.totals[channel, slot]
         for channel in range(node.n_channels):
             for i in range(count):
                 place = unsigned(stored[i])
                 slot, amount = entries.slots[channel, place], entries.amounts[channel, place]
                 out.slots[channel, i], out.amounts[channel, i] = slot, amount
                 if n_zero_entries:
-                    out.amounts[0, unsigned(count + slot)] -= amount
+                    out.amounts[channel, unsigned(count + slot)] -= amount
         return _span(out.keys, count + n_zero_entries)
 
     @helper
-    def spread(self, span: Span, size: int, gathered: Entries, entries: Entries) -> None:
+    def spread(self, size: int, gathered: Array, keys: Output) -> None:
         """Give each of the node's rows its key in the column that was gathered last."""
         for i in range(size):
-            entries.keys[i] = self.zero_key
+            keys[i] = self.zero_key
         for i in range(self.state[_N_STORED]):
-            entries.keys[unsigned(self.stored[i])] = gathered.keys[i]
+            keys[unsigned(self.stored[i])] = gathered[i]

@@ -35,7 +35,7 @@ from fastml._runtime.vector import (
 
 COUNT, WEIGHT, FIRST_SLOT = 0, 1, 2
 # The columns of the table: the buckets of a histogram, and after them a few single rows.
-BUCKETS, FEW = 256, 32
+BUCKETS, FEW = 512, 32
 ROWS_AT = BUCKETS + MOST_LANES
 WIDTH = ROWS_AT + FEW + MOST_LANES + 8
 # The columns of `terms`. No row's deviation exceeds RISE, or FALL in the other direction.
@@ -61,6 +61,7 @@ class Node(NamedTuple):
 
 class Table(NamedTuple):
     sums: Output  # slots x WIDTH
+    copies: Output  # `sums`, and more of its shape
     cuts: Output  # the highest key that each candidate sends left
     gains: Output
     terms: Output
@@ -85,6 +86,17 @@ def better(best: Cut, other: Cut, tolerance: float) -> Cut:
 
 
 @helper
+def information(share: float) -> float:
+    return -share * math.log(share + TINY)
+
+
+@helper
+def mirrored(node: Node) -> int:
+    """Return 1 if there are two classes and squares: the second term then repeats the first."""
+    return node.has_classes & (node.n_terms == 2) & (node.uses_logs == 0)
+
+
+@helper
 def term_gain(weight: Vector, deviation: Vector, mean: float, uses_logs: int) -> Vector:
     if uses_logs:
         expected = weight * mean
@@ -94,8 +106,10 @@ def term_gain(weight: Vector, deviation: Vector, mean: float, uses_logs: int) ->
 
 
 @subroutine
-def best_candidate(table: Table, node: Node, first: int, count: int, limit: float) -> Cut:
-    """Return the best of `count` candidates from `first`, among those that cut below `limit`."""
+def best_candidate(
+    table: Table, node: Node, first: int, count: int, limit: float, floor: float
+) -> Cut:
+    """Return the best of some candidates that cuts below `limit`, if its gain passes `floor`."""
     sums, cuts, gains = table.sums, table.cuts, table.gains
     store(cuts, first + count, zeros(cuts) + math.inf)
     best = zeros(sums) - math.inf
@@ -108,15 +122,16 @@ def best_candidate(table: Table, node: Node, first: int, count: int, limit: floa
             left = left * (1 / node.n_outputs)
             store(sums, WEIGHT * WIDTH + at, left)
         right = node.weight - left
-        is_valid = (load(cuts, at) < limit) & (minimum(left, right) >= node.least_weight)
+        room = minimum(limit - 0.5 - load(cuts, at), minimum(left, right) - node.least_weight)
         if node.least_rows > 1:
             rows = load(sums, COUNT * WIDTH + at)
-            is_valid = is_valid & (minimum(rows, node.size - rows) >= node.least_rows)
-        gain = select(is_valid, _gains(table, node, at, left, right), -math.inf)
+            room = minimum(room, minimum(rows, node.size - rows) - node.least_rows)
+        gain = _gains(table, node, at, left, right)
+        gain = select((room >= 0) & (load(cuts, at) < math.inf), gain, -math.inf)
         store(gains, at, gain)
         best = maximum(gain, best)
     gain = reduce_max(best)
-    if not gain > -math.inf:
+    if not gain > floor:
         return no_cut()
 
     lowest = zeros(cuts) + math.inf
@@ -141,10 +156,10 @@ def _deviation(table: Table, node: Node, term: int, at: int, weight: Vector) -> 
 def _gains(table: Table, node: Node, at: int, left: Vector, right: Vector) -> Vector:
     total = zeros(table.sums)
     if not node.uses_logs:
-        for term in range(node.n_terms):
+        for term in range(node.n_terms >> mirrored(node)):
             deviation = _deviation(table, node, term, at, left)
             total = total + deviation * deviation
-        return total * node.weight / (left * right)
+        return total * (node.weight * (1 + mirrored(node))) / (left * right)
     for term in range(node.n_terms):
         deviation, mean = _deviation(table, node, term, at, left), table.terms[term, MEAN]
         total = total + term_gain(left, deviation, mean, 1) + term_gain(right, -deviation, mean, 1)
@@ -167,7 +182,7 @@ def bound_buckets(table: Table, node: Node, count: int) -> float:
     for at in range(1, count, lanes(sums)):
         left, after = load(sums, WEIGHT * WIDTH + at - 1), load(sums, WEIGHT * WIDTH + at)
         total = zeros(sums)
-        for term in range(node.n_terms):
+        for term in range(node.n_terms >> mirrored(node)):
             mean, start = terms[term, MEAN], _deviation(table, node, term, at - 1, left)
             row = (FIRST_SLOT + (term if node.has_classes else 2 * term)) * WIDTH + at
             inside = load(sums, row) - load(sums, row - 1)
@@ -180,7 +195,7 @@ def bound_buckets(table: Table, node: Node, count: int) -> float:
                 _corner(terms, term, left, right, start + up, node.uses_logs),
                 _corner(terms, term, left, right, start + down, node.uses_logs),
             )
-        total = select(load(table.cuts, at) < math.inf, total, 0.0)
+        total = select(load(table.cuts, at) < math.inf, total * (1 + mirrored(node)), 0.0)
         store(table.gains, at, total)
         highest = maximum(total, highest)
     return reduce_max(highest)

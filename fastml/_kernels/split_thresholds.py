@@ -7,11 +7,14 @@ Only the rows of the buckets whose bound reaches the best gain so far are looked
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fastml._kernels.radix import Sorter, bit_length, sort_range
 from fastml._kernels.split_gains import (
     BUCKETS,
     COUNT,
     FEW,
+    FIRST_SLOT,
     ROWS_AT,
     WEIGHT,
     WIDTH,
@@ -27,6 +30,7 @@ from fastml._runtime.kernel import helper, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     bits,
+    fma,
     lanes,
     load,
     lowest_bit,
@@ -38,6 +42,8 @@ from fastml._runtime.vector import (
     zeros,
 )
 
+COPIES = 4
+
 
 class Entries(NamedTuple):
     """Entry i has a key in one column, and adds amounts[c, i] to slots[c, i] in each channel c."""
@@ -45,6 +51,7 @@ class Entries(NamedTuple):
     keys: Output
     slots: Output
     amounts: Output
+    cells: Output
 
 
 class Span(NamedTuple):
@@ -58,26 +65,53 @@ class Span(NamedTuple):
 
 @subroutine
 def add_entries(
-    entries: Entries, n_channels: int, count: int, origin: int, shift: int, sums: Output
+    entries: Entries,
+    n_channels: int,
+    count: int,
+    origin: int,
+    shift: int,
+    n_copies: int,
+    sums: Output,
 ) -> None:
-    """Add each entry to column (key - origin) >> shift of `sums`."""
-    keys, shift = entries.keys, shift & 31
+    """Add each entry to column (key - origin) >> shift, in one of the first 1 or COPIES tables."""
+    keys, cells, flat = entries.keys, entries.cells, sums.flat
+    width, size = sums.shape[2], sums.shape[1] * sums.shape[2]
     for channel in range(n_channels):
         slots, amounts = entries.slots[channel], entries.amounts[channel]
-        # Four at a time with the loads first, for CPUs that let no load pass a store's address.
-        for at in range(0, count - 3, 4):
-            a, b, c, d = unsigned(at), unsigned(at + 1), unsigned(at + 2), unsigned(at + 3)
-            first = unsigned(slots[a]), unsigned((keys[a] - origin) >> shift)
-            second = unsigned(slots[b]), unsigned((keys[b] - origin) >> shift)
-            third = unsigned(slots[c]), unsigned((keys[c] - origin) >> shift)
-            fourth = unsigned(slots[d]), unsigned((keys[d] - origin) >> shift)
-            sums[first] += amounts[a]
-            sums[second] += amounts[b]
-            sums[third] += amounts[c]
-            sums[fourth] += amounts[d]
-        for at in range(count & ~3, count):
-            a = unsigned(at)
-            sums[unsigned(slots[a]), unsigned((keys[a] - origin) >> shift)] += amounts[a]
+        for i in range(count):
+            column = np.uint32(keys[i] - origin) >> np.uint32(shift & 31)
+            cells[i] = (i & (n_copies - 1)) * size + slots[i] * width + np.int64(column)
+        # The cells are read first, for CPUs that let no load pass a store of unknown address.
+        for i in range(0, count - 3, 4):
+            a, b, c, d = unsigned(i), unsigned(i + 1), unsigned(i + 2), unsigned(i + 3)
+            first, second, third, fourth = cells[a], cells[b], cells[c], cells[d]
+            flat[unsigned(first)] += amounts[a]
+            flat[unsigned(second)] += amounts[b]
+            flat[unsigned(third)] += amounts[c]
+            flat[unsigned(fourth)] += amounts[d]
+        for i in range(count & ~3, count):
+            flat[unsigned(cells[i])] += amounts[unsigned(i)]
+
+
+@subroutine
+def add_by_key(
+    entries: Entries, span: Span, origin: int, shift: int, node: Node, sums: Output
+) -> None:
+    """Add up the entries in sums[0]. The other tables, if there are any, are zero between uses.
+
+    Additions to one cell wait for each other, so many entries with few keys take turns at copies.
+    """
+    n_columns = span.high - origin + 1
+    is_crowded = shift == 0 and span.count > 2 * (n_columns + 16) * (node.n_slots - 1)
+    n_copies = len(sums) if is_crowded else 1
+    add_entries(entries, node.n_channels, span.count, origin, shift, n_copies, sums)
+    size = sums.shape[1] * sums.shape[2]
+    for copy in range(1, n_copies):
+        for slot in range(first_used_slot(node), node.n_slots):
+            first = slot * sums.shape[2]
+            for at in range(first, first + n_columns, lanes(sums)):
+                store(sums, at, load(sums, at) + load(sums, copy * size + at))
+                store(sums, copy * size + at, zeros(sums))
 
 
 @helper
@@ -94,7 +128,7 @@ def _histogram(entries: Entries, span: Span, shift: int, node: Node, table: Tabl
     for slot in range(first_used_slot(node), node.n_slots):
         for at in range(0, count, lanes(sums)):
             store(sums, slot * WIDTH + at, zeros(sums))
-    add_entries(entries, node.n_channels, span.count, origin, shift, sums)
+    add_by_key(entries, span, origin, shift, node, table.copies)
     for slot in range(first_used_slot(node), node.n_slots):
         row, total = sums[slot], 0.0
         for at in range(0, count, 2):  # in pairs, which halves the chain of additions
@@ -108,11 +142,19 @@ def _histogram(entries: Entries, span: Span, shift: int, node: Node, table: Tabl
 
 
 @helper
+def first_bits(count: int) -> int:
+    return -1 if count >= 64 else (1 << count) - 1
+
+
+@helper
 def _collect(keys: Array, count: int, above: int, up_to: int, sorter: Sorter) -> int:
     found = 0
-    for first in range(0, count, lanes(keys)):
-        some = load(keys, first)
-        inside = bits((some > above) & (some <= up_to)) & (1 << minimum(count - first, 32)) - 1
+    for first in range(0, count, 64):
+        inside = 0
+        for at in range(0, 64, lanes(keys)):
+            steps = (load(keys, first + at) - (above + 1)) & 2**31 - 1  # lower keys wrap round
+            inside |= bits(steps < up_to - above) << at
+        inside &= first_bits(count - first)
         while inside:
             at = first + lowest_bit(inside)
             sorter.keys[unsigned(found)], sorter.items[unsigned(found)] = keys[unsigned(at)], at
@@ -120,9 +162,45 @@ def _collect(keys: Array, count: int, above: int, up_to: int, sorter: Sorter) ->
     return found
 
 
+@helper
+def _compare(entries: Entries, n_channels: int, chosen: Array, table: Table) -> None:
+    """Add each chosen entry to the candidates that send it left."""
+    sums, cuts = table.sums, table.cuts
+    for i in range(len(chosen)):
+        entry, key = unsigned(chosen[i]), cuts[unsigned(ROWS_AT + i)]
+        for channel in range(n_channels):
+            row, amount = entries.slots[channel, entry] * WIDTH, entries.amounts[channel, entry]
+            for at in range(ROWS_AT, ROWS_AT + len(chosen), lanes(sums)):
+                added = select(load(cuts, at) >= key, zeros(sums) + amount, 0.0)
+                store(sums, row + at, load(sums, row + at) + added)
+
+
+@helper
+def _compare_values(entries: Entries, chosen: Array, table: Table) -> None:
+    """The same for one output, whose two sums fit in registers. Signs no longer matter here."""
+    sums, cuts = table.sums, table.cuts
+    for at in range(ROWS_AT, ROWS_AT + len(chosen), lanes(sums)):
+        deviations, weights = load(sums, FIRST_SLOT * WIDTH + at), load(sums, WEIGHT * WIDTH + at)
+        own = load(cuts, at)
+        for i in range(len(chosen)):
+            entry = unsigned(chosen[i])
+            is_left = select(own >= cuts[unsigned(ROWS_AT + i)], zeros(sums) + 1.0, 0.0)
+            deviations = fma(is_left, entries.amounts[0, entry], deviations)
+            weights = fma(is_left, entries.amounts[1, entry], weights)
+        store(sums, FIRST_SLOT * WIDTH + at, deviations)
+        store(sums, WEIGHT * WIDTH + at, weights)
+
+
 @subroutine
 def _best_of_rows(
-    entries: Entries, count: int, base: int, high: int, node: Node, table: Table, sorter: Sorter
+    entries: Entries,
+    count: int,
+    base: int,
+    high: int,
+    floor: float,
+    node: Node,
+    table: Table,
+    sorter: Sorter,
 ) -> Cut:
     """Try a cut at each of the sorter's entries. Column `base` has the sums of those below them.
 
@@ -142,20 +220,15 @@ def _best_of_rows(
                 store(sums, slot * WIDTH + at, below)
         for i in range(size):
             cuts[unsigned(ROWS_AT + i)] = sorter.keys[unsigned(first + i)]
-        for channel in range(node.n_channels):
-            slots, amounts = entries.slots[channel], entries.amounts[channel]
-            for i in range(size):
-                entry, key = (
-                    unsigned(sorter.items[unsigned(first + i)]),
-                    cuts[unsigned(ROWS_AT + i)],
-                )
-                row, amount = slots[entry] * WIDTH, zeros(sums) + amounts[entry]
-                for at in range(ROWS_AT, ROWS_AT + size, lanes(sums)):
-                    added = select(load(cuts, at) >= key, amount, 0.0)
-                    store(sums, row + at, load(sums, row + at) + added)
+        if node.n_channels == 2 and not node.has_classes:
+            _compare_values(entries, sorter.items[first : first + size], table)
+        else:
+            _compare(entries, node.n_channels, sorter.items[first : first + size], table)
         first, base = first + size, ROWS_AT + size - 1
         limit = sorter.keys[first] if first < count else high
-        best = better(best, best_candidate(table, node, ROWS_AT, size, limit * 1.0), node.tolerance)
+        best = better(
+            best, best_candidate(table, node, ROWS_AT, size, limit * 1.0, floor), node.tolerance
+        )
     return best
 
 
@@ -163,18 +236,18 @@ def _best_of_rows(
 def best_threshold(
     entries: Entries, span: Span, node: Node, floor: float, table: Table, sorter: Sorter
 ) -> Cut:
-    """Return the best cut. If no gain exceeds `floor`, it may be any."""
+    """Return the best cut, if its gain passes `floor`."""
     if span.count <= FEW:
         for i in range(span.count):
             sorter.keys[i], sorter.items[i] = entries.keys[i], i
-        return _best_of_rows(entries, span.count, -1, span.high, node, table, sorter)
+        return _best_of_rows(entries, span.count, -1, span.high, floor, node, table, sorter)
 
     width, shift = span.high - span.low, 0
     if width >= minimum(span.count, BUCKETS):
-        wanted = minimum(int(2 * math.sqrt(span.count)), BUCKETS - 2)
+        wanted = minimum(int((2 if node.uses_logs else 4) * math.sqrt(span.count)), BUCKETS - 2)
         shift = bit_length(int(width / wanted))
     count = _histogram(entries, span, shift, node, table)
-    best = best_candidate(table, node, 0, count, span.high * 1.0)
+    best = best_candidate(table, node, 0, count, span.high * 1.0, floor)
     if not shift:
         return best
     floor = maximum(floor, best.gain - node.tolerance)
@@ -189,7 +262,7 @@ def best_threshold(
             above = span.low + ((first - 1) << shift)
             up_to = minimum(span.low + ((bucket - 1) << shift), span.high)
             found = _collect(entries.keys, span.count, above, up_to, sorter)
-            inside = _best_of_rows(entries, found, first - 1, span.high, node, table, sorter)
+            inside = _best_of_rows(entries, found, first - 1, span.high, floor, node, table, sorter)
             best = better(best, inside, node.tolerance)
             floor = maximum(floor, best.gain - node.tolerance)
         bucket += 1

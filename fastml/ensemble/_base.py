@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastml._core import params
+from fastml._core.matrices import MOST_ROWS
 from fastml._core.tables import learn_table
 from fastml._core.targets import check_weights
 from fastml._runtime.config import jobs_context
@@ -53,7 +54,7 @@ class Forest(TreeModel):
         self._check_params()
         self._check_combination()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        kept = self._trees.each() if is_warm else []
+        parts, n_old = ([self._trees], len(self._trees)) if is_warm else ([], 0)
         table = (self._read_more if is_warm else learn_table)(X, self.categorical_features)
         given = check_weights(sample_weight, table.X.shape[0])
         targets, weights, attributes = self._learn_targets(y, given)
@@ -61,15 +62,14 @@ class Forest(TreeModel):
             self._check_continuation(targets, attributes)
         sampling = self._choose_sampling(weights)
         seeds = params.make_rng(self.random_state).integers(2**62, size=self.n_estimators)
-        seeds[: len(kept)] = self._seeds if is_warm else []
+        seeds[:n_old] = self._seeds if is_warm else []
 
         with jobs_context(self.n_jobs):
             grower = self._grower(table, targets, is_multiway=self._is_multiway)
             options = float(self.ccp_alpha), self._keeps_targets, bool(self.verbose)
-            kept += forests.grow_forest(grower, sampling, seeds[len(kept) :].tolist(), *options)
-            uses_logs = grower.limits.uses_logs
+            parts += forests.grow_forest(grower, sampling, seeds[n_old:], *options)
             del grower  # its ranks take as much memory as X
-            trees = Trees.join(kept, table.X.shape[1], targets.edges, uses_logs)
+            trees = Trees.join(parts)
             attributes |= {"_trees": trees, "_seeds": seeds, "n_outputs_": len(targets.values)}
             # A draft, so that a scoring function that fails leaves this forest as it was.
             draft = type(self)(**self.get_params())
@@ -130,6 +130,11 @@ class Forest(TreeModel):
         n_draws = len(weights) if self.max_samples is None else self.max_samples
         if isinstance(n_draws, float | np.floating):
             n_draws = max(n_draws * weights.sum(), 1)
+        if n_draws > MOST_ROWS:
+            raise ValueError(
+                f"max_samples asks for {n_draws:.3g} rows, and the limit is {MOST_ROWS:,}. A float "
+                "is a share of the total weight."
+            )
         own = None if (weights == 1).all() else weights
         return Sampling(len(weights), int(n_draws) * bool(self.bootstrap), own, self._is_balanced)
 
@@ -195,7 +200,8 @@ class Forest(TreeModel):
         from fastml._drivers.forests import Sampling
 
         self._check_fitted()
-        return list(map(Sampling(*self._sampling).draw, self._seeds.tolist()))
+        counts = (Sampling(*self._sampling).counts(seed)[0] for seed in self._seeds[:, None])
+        return [np.repeat(np.arange(len(own)), own.astype(np.intp)) for own in counts]
 
     @functools.cached_property
     def feature_importances_(self) -> Array:

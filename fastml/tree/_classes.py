@@ -31,7 +31,7 @@ class SingleTree(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree. A row's weight counts as that many copies, except in `min_samples_*`."""
-        from fastml._drivers import forests
+        from fastml._drivers.pruning import prune_by_cost
 
         self._check_params()
         table = learn_table(X, self.categorical_features)
@@ -43,11 +43,13 @@ class SingleTree(TreeModel):
         grower = self._grower(
             table, targets, is_multiway=self._is_multiway, is_shuffled=is_shuffled
         )
-        tree = forests.grow_tree(grower, weights, seed, float(self.ccp_alpha), is_alone=True)
+        trees = grower.grow(weights[None], np.array([seed]), is_alone=True)
+        if self.ccp_alpha:
+            trees = trees.like([prune_by_cost(trees, float(self.ccp_alpha))])
         self._forget_derived()
         self._set_table(
             table,
-            _trees=forests.alone(grower, tree),
+            _trees=trees,
             n_outputs_=len(targets.values),
             max_features_=n_draws,
             **attributes,
