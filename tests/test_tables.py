@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastml
 from fastml._core.tables import learn_table
 from fastml.ensemble import RandomForestClassifier
-from fastml.metrics._information import entropy, information_gain
+from fastml.metrics import entropy, information_gain
 from fastml.naive_bayes import CategoricalNB, MixedNB
 from fastml.tree import DecisionTreeClassifier, ID3Classifier, export_text
 

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml._drivers.sorting import argsort
-from fastml.metrics._information import entropy, gain_ratio, information_gain
+from fastml.metrics import entropy, gain_ratio, information_gain
 from fastml.tree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,

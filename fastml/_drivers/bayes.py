@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastml._drivers.block_sums import sum_blocks
+from fastml._drivers.linear import sparse_block
 from fastml._kernels import bayes
 from fastml._kernels.bayes import Batch, Normals
-from fastml._kernels.sparse import Csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros, require_memory
-from fastml._runtime.pool import WORTH_A_THREAD, checkpoint, run_all, run_blocks, slices
+from fastml._runtime.pool import checkpoint, run_blocks, slices
 from fastml._runtime.vector import DOUBLES
 
 # Stands in for log(0), which would turn a sum into NaN where it meets a count of 0.
@@ -94,20 +94,18 @@ def normal_scores(X: Array, means: Array, variances: Array, is_used: Array, prio
 def class_sums(X: Any, batch: Batch, n_classes: int) -> Array:
     """Return the weighted sum of each class's rows. Sparse rows must have no NaN."""
     require_memory(40 * n_classes * X.shape[1], "The counts of each class")
-    sums = np.zeros((n_classes, X.shape[1]))
     if isinstance(X, np.ndarray):
-        return _powers(X, batch, sums)[1].copy()
+        return _powers(X, batch, np.zeros((n_classes, X.shape[1])))[1].copy()
 
-    def add(classes: slice) -> None:
-        for rows in slices(0, X.shape[0], 1 + int(X.shape[0] * 2e7 / (X.nnz + 1))):
+    def add(rows: slice) -> tuple[Array]:
+        sums = np.zeros((n_classes, X.shape[1]))
+        for part in slices(rows.start, rows.stop, 1 + int(4e7 / row_cost)):
             checkpoint()
-            part = Csr(X.indptr[rows.start : rows.stop + 1], X.indices, X.data)
-            bayes.add_sparse_rows(part, _part(batch, rows), classes.start, sums[classes])
+            bayes.add_sparse_rows(sparse_block(X, part), _part(batch, part), sums)
+        return (sums,)
 
-    # A thread takes whole classes, whose sums then stay in its cache.
-    size = n_classes if X.nnz < WORTH_A_THREAD else -(-n_classes // 32)
-    run_all(add, slices(0, n_classes, size))
-    return sums
+    row_cost = 5 + 1.5 * X.nnz / X.shape[0]
+    return sum_blocks(add, X.shape[0], row_cost, n_classes * X.shape[1])[0]
 
 
 def _layout(sizes: dict[int, int]) -> tuple[Array, Array]:

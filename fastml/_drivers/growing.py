@@ -210,12 +210,13 @@ class Grower:
             return Entries(keys, np.empty(shape, np.int32), np.empty(shape), cells)
 
         entries, sums = new_entries(), aligned_zeros((COPIES, n_slots, WIDTH), np.float64)
+        cuts, gains = aligned_zeros((2, WIDTH), np.float64)
         scratch = Scratch(
             columns=self._columns.copy(),
             found=np.empty((len(self._columns), grow.FOUND_WIDTH)),
             entries=entries,
             gathered=new_entries() if self.ranking.is_sparse else entries,
-            table=Table(sums[0], sums, *aligned_zeros((2, WIDTH), float), np.empty((width + 1, 3))),
+            table=Table(sums[0], sums, cuts, gains, np.empty((width + 1, 3))),
             sorter=new_sorter(shape[1]),
         )
         by_key = np.zeros((COPIES if n_keys <= WIDTH else 1, n_slots, n_keys + MOST_LANES))

@@ -38,15 +38,13 @@ def add_moments(X: Array, batch: Batch, centres: Array, sums: Output) -> None:
 
 
 @kernel
-def add_sparse_rows(X: Csr, batch: Batch, first_class: int, sums: Output) -> None:
-    """Add the weighted rows of len(sums) classes."""
+def add_sparse_rows(X: Csr, batch: Batch, sums: Output) -> None:
     for i in range(len(batch.codes)):
-        if first_class <= batch.codes[i] < first_class + len(sums):
-            own, weight = sums[batch.codes[i] - first_class], batch.weights[i]
-            columns = X.columns[X.starts[i] : X.starts[i + 1]]
-            values = X.values[X.starts[i] : X.starts[i + 1]]
-            for at in range(len(columns)):
-                own[unsigned(columns[at])] += weight * values[at]
+        own, weight = sums[batch.codes[i]], batch.weights[i]
+        columns = X.columns[X.starts[i] : X.starts[i + 1]]
+        values = X.values[X.starts[i] : X.starts[i + 1]]
+        for at in range(len(columns)):
+            own[unsigned(columns[at])] += weight * values[at]
 
 
 class Normals(NamedTuple):

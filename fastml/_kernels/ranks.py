@@ -63,7 +63,7 @@ def _grid(values: Array) -> tuple[float, int, int]:
         n_gaps += values[i] != values[i]
         n_unfit += base + step != values[i]
     is_grid = n_unfit == n_gaps and above - below < BYTE and base == math.floor(base)
-    return base + below, (above - below + 1) * is_grid, n_gaps
+    return base + below, int(above - below + 1) * is_grid, n_gaps
 
 
 @helper

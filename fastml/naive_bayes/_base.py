@@ -8,6 +8,7 @@ from fastml._core import frames, params, targets
 from fastml._core.matrices import as_numbers
 from fastml._core.roles import Classifier
 from fastml._core.tables import Table, TableEstimator
+from fastml._drivers.linear import log_softmax, softmax
 from fastml._kernels.bayes import Batch
 from fastml._runtime.kinds import Array
 
@@ -101,14 +102,10 @@ class NaiveBayes(TableEstimator, Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """Return p(y | x) for each row and class."""
-        from fastml._drivers.linear import softmax
-
         return softmax(self._scores(X, False))
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return log p(y | x) for each row and class."""
-        from fastml._drivers.linear import log_softmax
-
         return log_softmax(self._scores(X, False))
 
     def predict_joint_log_proba(self, X: Any) -> Array:

@@ -24,7 +24,7 @@ _MOST_CODES = 1000
 
 def _is_code(value: Any) -> bool:
     is_number = isinstance(value, numbers.Number) and not isinstance(value, bool)
-    return is_number and 0 <= value < _MOST_CODES and not value % 1  # type: ignore[operator]
+    return is_number and 0 <= value < _MOST_CODES and not value % 1
 
 
 class _WithCategories(Smoothed):

@@ -21,7 +21,7 @@ class _Branch(NamedTuple):
     test: str  # what the parent's column must be for a row to come here
 
 
-class _Wording:
+class Wording:
     """Puts the nodes of a tree in the user's own words."""
 
     def __init__(self, model: Any, feature_names: Any, class_names: Any, decimals: int) -> None:
@@ -129,7 +129,7 @@ def export_text(
     _DEPTH.check("max_depth", max_depth)
     params.integer(1).check("spacing", spacing)
     params.integer(0).check("decimals", decimals)
-    words, lines = _Wording(decision_tree, feature_names, class_names, decimals), []
+    words, lines = Wording(decision_tree, feature_names, class_names, decimals), []
 
     def add(depth: int, text: str) -> None:
         one_line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
@@ -197,12 +197,12 @@ def export_graphviz(
     _DEPTH.check("max_depth", max_depth)
     params.one_of("all", "root", "none").check("label", label)
     params.integer(0).check("precision", precision)
-    words = _Wording(decision_tree, feature_names, class_names, precision)
+    words = Wording(decision_tree, feature_names, class_names, precision)
     tree, font = words.tree, f"fontname={_quoted(fontname)}"
     styles = ", ".join(["filled"] * bool(filled) + ["rounded"] * bool(rounded))
     lines = [f'node [shape=box, style="{styles}", {font}] ;', f"edge [{font}] ;"]
     lines += ["rankdir=LR ;"] * bool(rotate)
-    colours, leaves = _colours(words) if filled else [], []
+    colours, leaves = node_colours(words) if filled else [], []
 
     def figures(node: int) -> dict[str, str]:
         size = tree.n_node_samples[node]
@@ -249,7 +249,7 @@ def _quoted(*lines: str) -> str:
     return " + ".join(f'"{piece}"' for piece in pieces)
 
 
-def _colours(words: _Wording) -> list[str]:
+def node_colours(words: Wording) -> list[str]:
     values = words.tree.value[:, 0]
     if words.classes:
         ranked = np.sort(np.column_stack([np.zeros(len(values)), values]))
