@@ -1,7 +1,7 @@
 """Replace the values of a column by keys: integers from 1 in the same order, and 0 for NaN."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def rank_columns(
 
 
 @helper
-def _grid(values: Array) -> tuple[float, int, int]:
+def _grid(values: Array) -> tuple[float, Any, int]:
     """Return the least value and the span of close whole numbers, or a span of 0; and the gaps."""
     base = values[0] if values[0] == values[0] else 0.0
     below = above = np.int32(0)
@@ -63,7 +63,7 @@ def _grid(values: Array) -> tuple[float, int, int]:
         n_gaps += values[i] != values[i]
         n_unfit += base + step != values[i]
     is_grid = n_unfit == n_gaps and above - below < BYTE and base == math.floor(base)
-    return base + below, int(above - below + 1) * is_grid, n_gaps
+    return base + int(below), int(above - below + 1) * is_grid, n_gaps
 
 
 @helper
