@@ -12,8 +12,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import codegen, compiler, errors, types
+from numba.core import codegen, compiler, errors, ir_utils, ssa, typed_passes, types, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import typeof_impl
@@ -36,6 +37,53 @@ class _UnoptimisedLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _ToSsa(FunctionPass):
+    """Numba's own pass also works out lifetimes, which are needed only once, for lowering."""
+
+    _name = "fastml_ssa"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = ssa.reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _FromSsa(typed_passes.PreLowerStripPhis):
+    _name = "fastml_strip_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+class _PlainLoops(compiler.CompilerBase):
+    """Leaves out the passes for closures, contexts, literals and arrays, which kernels lack."""
+
+    def define_pipelines(self) -> list:
+        manager = PassManager("plain loops")
+        for step in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.RewriteDynamicRaises,
+            _ToSsa,
+            typed_passes.NopythonTypeInference,
+            _FromSsa,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            manager.add_pass(step)
+        manager.finalize()
+        return [manager]
+
+
 @functools.cache
 def _translate(function: Callable, arguments: tuple, inline: bool) -> Any:
     flags = compiler.Flags()
@@ -44,7 +92,9 @@ def _translate(function: Callable, arguments: tuple, inline: bool) -> Any:
     flags.error_model, flags.boundscheck, flags.forceinline = "numpy", DEBUG, inline
     typing, context = cpu_target.typing_context, cpu_target.target_context
     library = _UnoptimisedLibrary(context.codegen(), function.__qualname__)
-    result = compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library)
+    result = compiler.compile_extra(
+        typing, context, function, arguments, None, flags, {}, library, _PlainLoops
+    )
     if not inline:
         library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
     return result
