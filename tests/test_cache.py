@@ -84,6 +84,26 @@ def test_a_fork_while_compiling_does_not_hold_a_lock_that_numba_needs():
     assert int(run(code)) > 0
 
 
+def test_ctrl_c_during_the_first_compile_spoils_no_later_one(env):
+    code = """
+        import signal, sys, numpy as np
+        from fastml._kernels.collect import sort_nearest
+        def interrupt(*_):
+            if "numba.core.typing.builtins" in sys.modules:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise KeyboardInterrupt
+        distances, rows = np.array([[2.0, 1.0]]), np.array([[5, 7]])
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+        try:
+            sort_nearest(distances, rows)
+        except KeyboardInterrupt:
+            sort_nearest(distances, rows)
+            print(rows)
+    """
+    assert run(code, **env) == "[[7 5]]"
+
+
 def test_a_damaged_entry_is_replaced(env):
     run(CHECK, **env)
     (entry,) = entries(env)

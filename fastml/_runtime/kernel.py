@@ -58,10 +58,13 @@ class Kernel(Helper):
                 return result
         args, kind = self.specialisation(args)
         if kind not in self._entries:
-            with _lock:
-                if kind not in self._entries:
-                    self._entries[kind] = self._build(kind)
+            _uninterrupted(functools.partial(self._add_entry, kind))
         return self._entries[kind](args)
+
+    def _add_entry(self, kind: TupleKind) -> None:
+        with _lock:
+            if kind not in self._entries:
+                self._entries[kind] = self._build(kind)
 
     def specialisation(self, args: tuple) -> tuple[tuple, TupleKind]:
         """Return the arguments in canonical form, and their kinds."""
@@ -81,6 +84,27 @@ class Kernel(Helper):
         from fastml._runtime import compiler
 
         return compiler.jit(self.function, kind)
+
+
+def _uninterrupted(work: Callable[[], None]) -> None:
+    """Ctrl-C ends the wait and not the work, since Numba cannot recover from it half-way."""
+    failures: list[BaseException] = []
+    done = threading.Event()
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            failures.append(failure)
+        done.set()
+
+    try:
+        threading.Thread(target=run, name="fastml-compile", daemon=False).start()
+    except RuntimeError:  # Python is shutting down
+        run()
+    done.wait()
+    if failures:
+        raise failures[0]
 
 
 def kernel(function: Function) -> Function:
