@@ -10,7 +10,7 @@ from .contestants import CORES
 
 BEAMS = (4, 7, 10, 13, 17, 22, 29, 38, 50, 66, 86, 112, 150, 200, 270, 360, 480, 640)
 PROBES = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64, 90, 128, 180, 256, 360, 512)
-RECALLS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.995)
+RECALLS = (0.8, 0.87, 0.9, 0.93, 0.95, 0.98, 0.99, 0.995)
 
 
 def _n_lists(X, factor):
@@ -21,11 +21,13 @@ def _fastml(kind):
     def build(X, metric):
         import fastml
 
+        fastml.set_config(n_threads=None)
         index = getattr(fastml.index, kind)(X, metric)
 
-        def search(Q, k, recall, threads=1):
-            with fastml.config_context(n_threads=threads):
-                return index.search(Q, k, recall=recall)[1]
+        fastml.set_config(n_threads=1)
+
+        def search(Q, k, recall):
+            return index.search(Q, k, recall=recall)[1]
 
         search.index = index
         return search, [RECALLS]
@@ -52,11 +54,23 @@ def _faiss(X, factory):
 
 def faiss_ivfpq(X, metric):
     search = _faiss(X, f"IVF{_n_lists(X, 2)},PQ{X.shape[1] // 2}x4fs,RFlat")
-    return search, [[(probes, refine) for probes in PROBES] for refine in (2, 4, 8)]
+    return search, [[(probes, refine) for probes in PROBES] for refine in (2, 4, 8, 24)]
 
 
 def faiss_lsh(X, metric):
     return _faiss(X, "LSH512rt,RFlat"), [[(0, 2**power) for power in range(1, 10)]]
+
+
+def faiss_hnsw(X, metric):
+    import faiss
+
+    index = faiss.index_factory(X.shape[1], "HNSW16,SQ8")
+    index.hnsw.efConstruction = 100
+    index.train(X)
+    index.add(X)
+    faiss.omp_set_num_threads(1)
+    beams = {beam: faiss.SearchParametersHNSW(efSearch=beam) for beam in BEAMS}
+    return lambda Q, k, beam: index.search(Q, k, params=beams[beam])[1], [BEAMS]
 
 
 def scann(X, metric):
@@ -115,6 +129,8 @@ CONTESTANTS = {
     "LSHIndex": _fastml("LSHIndex"),
     "faiss IVF-PQ": faiss_ivfpq,
     "faiss LSH": faiss_lsh,
+    "GraphIndex": _fastml("GraphIndex"),
+    "faiss HNSW": faiss_hnsw,
     "SymphonyQG": _rabitq("SymqgIndex"),
     "SymphonyQG 8-bit": _rabitq("SymqgIndex", nbits=8),
     "RaBitQ IVF": _rabitq("IvfIndex", nbits=32),

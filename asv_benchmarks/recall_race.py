@@ -10,6 +10,8 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,8 @@ from .recall_peers import CONTESTANTS
 DATA_SETS = ("fashion", "glosses", "sift", "fashion-rotated", "sift-rotated")
 # Each k, and the recalls at which it is compared.
 COMPARED = {10: (0.9, 0.95, 0.99), 1: (0.95,), 100: (0.95,)}
-OURS = ("IVFIndex", "LSHIndex")
+OURS = ("IVFIndex", "LSHIndex", "GraphIndex")
+GRAPH_PEERS = ("faiss HNSW", "SymphonyQG", "SymphonyQG 8-bit", "SVS Vamana")
 
 
 def _load(folder, name):
@@ -41,6 +44,53 @@ def _timed(call, repeats):
     return min(times), result
 
 
+def _sweep(run, sweeps, truth, enough):
+    """Return the recall, queries a second and setting at each setting, until recall is enough."""
+    points, k = [], truth.shape[1]
+    for sweep in sweeps:
+        before = -1
+        for setting in sweep:
+            seconds, ids = _timed(partial(run, setting), 3)
+            recall = np.mean([len(set(a) & set(b)) for a, b in zip(ids, truth, strict=True)]) / k
+            points.append((recall, len(truth) / seconds, setting))
+            if recall > enough or 0 < recall - before < 0.0005 or seconds > 8:
+                break
+            before = recall
+    return points
+
+
+def _one_by_one(search, rows, setting):
+    return [search(query, 10, setting)[0] for query in rows]
+
+
+def _latencies(search, rows, setting):
+    """Return the median and the 99th percentile."""
+    clock = [time.perf_counter()]
+    for query in rows:
+        search(query, 10, setting)
+        clock.append(time.perf_counter())
+    return np.percentile(np.diff(clock), [50, 99]).tolist()
+
+
+def _two_threads(index, Q):
+    import fastml
+
+    def seconds(n_threads):
+        with fastml.config_context(n_threads=n_threads):
+            return _timed(lambda: index.search(Q), 15)[0]
+
+    return seconds(1) / seconds(2)
+
+
+def _two_callers(search, rows):
+    def seconds(n_callers):
+        with ThreadPoolExecutor(n_callers) as pool:
+            work = partial(_one_by_one, search, setting=0.95)
+            return _timed(lambda: list(pool.map(work, [rows[::2], rows[1::2]])), 7)[0]
+
+    return seconds(1) / seconds(2)
+
+
 def measure(folder, name, contestant):
     X, Q, truth = _load(folder, name)
     build, metric = CONTESTANTS[contestant], "cosine" if name == "glosses" else "euclidean"
@@ -49,26 +99,20 @@ def measure(folder, name, contestant):
     seconds, (search, sweeps) = _timed(lambda: build(X, metric), 1)
     result = {"build": seconds, "points": {}}
     for k, recalls in COMPARED.items():
-        points = result["points"][k] = []
-        for sweep in sweeps:
-            before = -1
-            for setting in sweep:
-                if contestant in OURS:
-                    search(Q[:1], k, setting)  # the first search for a k measures its curve
-                seconds, ids = _timed(lambda: search(Q, k, setting), 3)  # noqa: B023
-                recall = (
-                    np.mean([len(set(a) & set(b[:k])) for a, b in zip(ids, truth, strict=True)]) / k
-                )
-                points.append((recall, len(Q) / seconds, setting))
-                has_stalled = 0 < recall - before < 0.0005 or seconds > 8
-                if contestant not in OURS and (recall > max(recalls) or has_stalled):
-                    break
-                before = recall
+        if contestant in OURS:
+            search(Q[:2], k, 0.9)  # the first search for a k measures its curve
+        result["points"][k] = _sweep(partial(search, Q, k), sweeps, truth[:, :k], max(recalls))
+    rows = np.split(Q, len(Q))
+    if contestant in ("GraphIndex", "IVFIndex", *GRAPH_PEERS):
+        search(rows[0], 10, sweeps[0][0])
+        points = _sweep(partial(_one_by_one, search, rows), sweeps, truth[:, :10], 0.95)
+        result["points"]["one"], result["latency"] = points, _latencies(search, rows, points[-1][2])
     if contestant in OURS:
         arrays = search.index.__getstate__()["segments"][0].values()
         result["size"] = sum(array.nbytes for array in arrays) / X.nbytes
-        one, two = (_timed(lambda n=n: search(Q, 10, 0.95, n), 15)[0] for n in (1, 2))
-        result["two threads"] = one / two
+        result["two threads"] = _two_threads(search.index, Q)
+    if contestant == "GraphIndex":
+        result["two callers"] = _two_callers(search, rows)
     return result
 
 
@@ -87,8 +131,33 @@ def speed_at(run, k, recall):
     return float(np.exp(np.interp(recall, recalls, np.log(speeds), right=-np.inf)))
 
 
+def print_graph_table(results):
+    print("\nGraphIndex, one query a call, at recall 0.95")
+    row("data", "queries a second", "x faiss HNSW", "x IVFIndex", "median / 99%, us", "build, s",
+        "size", "2 callers")  # fmt: skip
+    row(*["---"] * 8)
+    for name, runs in results.items():
+        speeds = {who: speed_at(r, "one", 0.95) for who, r in runs.items() if "one" in r["points"]}
+        if "GraphIndex" not in speeds or not (rivals := speeds.keys() & GRAPH_PEERS):
+            continue
+        own, speed = runs["GraphIndex"], speeds["GraphIndex"]
+        best, quickest = max(rivals, key=speeds.get), min(rivals, key=lambda p: runs[p]["build"])
+        row(
+            name,
+            f"{speed / 1000:.1f}k: {speed / speeds[best]:.1f}x {best}",
+            *(
+                f"{speed / speeds[w]:.1f}" if w in speeds else ""
+                for w in ("faiss HNSW", "IVFIndex")
+            ),
+            " / ".join(f"{seconds * 1e6:.0f}" for seconds in own["latency"]),
+            f"{own['build']:.1f}: {runs[quickest]['build'] / own['build']:.1f}x {quickest}",
+            f"{own['size']:.2f}",
+            f"{own['two callers']:.2f}x",
+        )
+
+
 def print_tables(results):
-    for ours in OURS:
+    for ours in "IVFIndex", "LSHIndex":
         print(f"\n{ours}")
         cases = [(k, recall) for k, recalls in COMPARED.items() for recall in recalls]
         row("data", *(f"k={k}, {recall}" for k, recall in cases), "build, s", "size", "2 threads")
@@ -110,6 +179,7 @@ def print_tables(results):
             quickest, peer = min((run["build"], peer) for peer, run in rivals.items())
             build = f"{own['build']:.1f}: {quickest / own['build']:.1f}x {peer}"
             row(name, *cells, build, f"{own['size']:.2f}", f"{own['two threads']:.2f}x")
+    print_graph_table(results)
     gaps = [
         (recall - asked, name, ours, k, asked)
         for name, runs in results.items()

@@ -57,7 +57,7 @@ class IndexChanges:
 
 
 class ApproximateSearch:
-    params = (["IVFIndex", "LSHIndex"],)
+    params = (["IVFIndex", "LSHIndex", "GraphIndex"],)
     param_names = ("kind",)
     timeout, rounds, repeat = 300, 1, (3, 7, 3.0)
 
@@ -68,6 +68,7 @@ class ApproximateSearch:
         self.kind, self.X, self.Q = getattr(index, kind), rows[2000:], rows[:2000]
         self.index = self.kind(self.X)
         self.index.search(self.Q)
+        self.index.search(self.Q[0])
 
     def time_build(self, kind):
         self.kind(self.X)

@@ -3,6 +3,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -150,6 +151,26 @@ def test_searches_beside_changes_see_whole_batches(kind, rng):
             done.set()
         assert set.union(*(future.result() for future in searches)) <= {0, 10, 20}
     assert len(index) == 2000
+
+
+@every_index
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_one_query_gets_the_answer_and_the_refusals_of_a_batch(kind, dtype, rng):
+    X = rng.normal(size=(1500, 14)).astype(dtype)
+    wrap = sp.csr_array if kind is InvertedIndex else np.asfortranarray
+    index, Q = kind(X[:1200], ids=np.arange(1200) * 2), wrap(X[1400:1430])
+    for change in partial(index.add, X[1200:1203]), partial(index.remove, [0, 2400]), tuple:
+        wanted = index.search(Q, 8)
+        for i in range(30):
+            assert_array_equal(index.search(Q[i : i + 1], 8)[1], wanted[1][i : i + 1])
+            assert_array_equal(index.search(Q[i], 8)[0], wanted[0][i], strict=True)
+        assert any(index._snapshot.idle.values()), "the short route was not taken"
+        change()
+    for k in 0, 8.0, True:
+        with pytest.raises(ValueError, match="k must be"):
+            index.search(Q[0], k)
+    with pytest.raises(ValueError, match="NaN"):
+        index.search(Q[:1] * np.nan, 8)
 
 
 def test_a_read_only_map_is_not_copied(X, tmp_path):

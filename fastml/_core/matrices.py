@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from fastml._core import frames
-from fastml._kernels.checks import count_outside
+from fastml._kernels.checks import LARGEST_VALUE, count_outside
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified as densified
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
 
-# Beyond this, sums of squares overflow float64.
-LARGEST_VALUE = 1e150
 MOST_ROWS = 2**31 - 2
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -99,13 +98,6 @@ def copy_rows(X: Array, dtype: Any) -> Array:
     copy = np.empty(X.shape, dtype)
     run_blocks(lambda rows: np.copyto(copy[rows], X[rows], "unsafe"), len(X), X.shape[1])
     return copy
-
-
-def densified(X: Any) -> Array:
-    if isinstance(X, np.ndarray):
-        return X
-    require_memory(X.shape[0] * X.shape[1] * X.dtype.itemsize, "A dense copy of this sparse matrix")
-    return X.toarray()
 
 
 def _float_type(dtype: np.dtype) -> np.dtype:

@@ -10,7 +10,9 @@ import numpy as np
 
 from fastml._drivers import calibration, results
 from fastml._drivers.calibration import K_STEPS, Curve, Queries
+from fastml._drivers.projection import MainAxes
 from fastml._drivers.results import ALL_VISIBLE, Goal, Pairs
+from fastml._drivers.saved_arrays import named, unnamed
 from fastml._kernels import shortlist
 from fastml._kernels.collect import Nearest, Visibility
 from fastml._runtime import pool
@@ -22,7 +24,17 @@ from fastml._runtime.vector import DOUBLES
 Result = TypeVar("Result")
 
 _MOST_PROBES = 4096
+_AXES_SAMPLE = 4096
 _MOST_CANDIDATES = 1 << 20
+
+
+_EXACT = Goal(1.0)
+
+
+class Plan(NamedTuple):
+    k: int  # one of K_STEPS
+    effort: int
+    depth: int  # the candidates to re-rank
 
 
 class Candidates(NamedTuple):
@@ -49,12 +61,21 @@ class Approximate:
     def __init__(self, exact: Any, held_out: Array, queries: Any = None) -> None:
         self.exact, self.held_out, self.queries = exact, held_out, queries
         self.curves: dict[int, Curve] = {}
-        self._last_plan: tuple[Any, tuple[int, int] | None] = (None, None)
+        self._last_plan: tuple[Any, Plan | None] = (None, None)
 
-    def _shortlist(
-        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility
+    def shortlist(
+        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility, own: Any = None
     ) -> Candidates:
+        """`own` has the probes' rows, if they are rows of this structure."""
         raise NotImplementedError
+
+    def _filler(self, k: int, effort: int, depth: int, shown: Visibility) -> Any:
+        """Return what does the same for one probe inside a kernel, or None."""
+        raise NotImplementedError
+
+    def _exact_cost(self, probes: Any) -> float:
+        """Return the nanoseconds a probe that this structure has to beat."""
+        return self.exact.batch_cost(probes) / probes.shape[0]
 
     def _most_depth(self, k: int, effort: int) -> int:
         """Return the most candidates that are worth re-ranking."""
@@ -76,30 +97,43 @@ class Approximate:
         return self.exact.within(probes, limit, visibility)
 
     def approximately(self, probes: Any, k: int, visibility: Visibility, goal: Goal) -> Nearest:
-        step = calibration.k_step(k)
-        if step is None or 20 * step > len(self) or (plan := self.plan(k, step, goal)) is None:
+        if (plan := self.plan(k, goal)) is None:
             return self.nearest(probes, k, visibility)
         nearest = results.empty_nearest(probes.shape[0], k)
 
         def run(block: slice) -> None:
-            found, _ = self._search(probes[block], step, *plan, visibility)
+            found, _ = self._search(probes[block], *plan, visibility)
             results.merge_nearest(results.nearest_of(nearest, block), found)
 
-        _in_blocks(run, probes.shape[0], plan[1], "search")
+        _in_blocks(run, probes.shape[0], plan.depth, "search")
         return nearest
 
-    def plan(self, k: int, step: int, goal: Goal) -> tuple[int, int] | None:
-        """Return the effort and the depth of re-ranking, or None to search exactly."""
+    def finder(self, k: int, visibility: Visibility, goal: Goal = _EXACT) -> Any:
+        if (plan := self.plan(k, goal)) is None:
+            return self.exact.finder(k, visibility)
+        if (filler := self._filler(*plan, visibility)) is None:
+            return None
+        best = empty_shortlist(1, max(plan.k, plan.depth))
+        candidates = results.empty_nearest(1, plan.depth)
+        return shortlist.Reranker(filler, self.exact.measure.metric, self.exact.X, best, candidates)
+
+    def plan(self, k: int, goal: Goal) -> Plan | None:
+        """Return None to search exactly."""
         key, plan = self._last_plan
         if key != (k, goal):
-            plan = None
-            if goal.effort:
-                plan = goal.effort, min(self._most_depth(k, goal.effort), len(self))
-            elif goal.recall < 1:
-                plan = self.curve(step).cheapest(k, goal.recall, self._depth_cost())
-                plan = plan and (plan[0], min(max(plan[1], k), len(self)))
+            plan = self._make_plan(k, goal)
             self._last_plan = (k, goal), plan
         return plan
+
+    def _make_plan(self, k: int, goal: Goal) -> Plan | None:
+        step = calibration.k_step(k)
+        if step is None or 20 * step > len(self) or goal == _EXACT:
+            return None
+        if goal.effort:
+            return Plan(step, goal.effort, min(self._most_depth(k, goal.effort), len(self)))
+        if (found := self.curve(step).cheapest(k, goal.recall, self._depth_cost())) is None:
+            return None
+        return Plan(step, found[0], min(max(found[1], k), len(self)))
 
     def _depth_cost(self) -> float:
         return self.keeping_cost + self.exact.rerank_cost()
@@ -118,28 +152,36 @@ class Approximate:
                 queries = Queries(self.take(self.held_out), self.held_out)
             if truth is None:
                 truth = calibration.true_neighbours(self.exact, queries, k)
-            exact_cost = self.exact.batch_cost(queries.probes) / queries.probes.shape[0]
+            exact_cost = self._exact_cost(queries.probes)
             self.curves[k] = calibration.measure_curve(self._trial, queries, truth, exact_cost)
         return self.curves[k]
 
-    def _trial(self, probes: Any, k: int, effort: int, known: Array) -> tuple[Nearest, float]:
-        depth = min(self._most_depth(k, effort), len(self))
+    def _trial(self, queries: Queries, k: int, effort: int, known: Array) -> tuple[Nearest, float]:
+        (probes, own_rows), depth = queries, min(self._most_depth(k, effort), len(self))
 
         def run(block: slice) -> tuple[Nearest, float]:
-            return self._search(probes[block], k, effort, depth, ALL_VISIBLE, known[block])
+            own = None if own_rows is None else own_rows[block]
+            return self._search(probes[block], k, effort, depth, ALL_VISIBLE, own, known[block])
 
         parts, costs = zip(*_in_blocks(run, probes.shape[0], depth, "calibrate"), strict=True)
         found = Nearest(*map(np.concatenate, zip(*parts, strict=True)))
         return found, sum(costs) / probes.shape[0]
 
     def _search(
-        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility, known: Any = None
+        self,
+        probes: Any,
+        k: int,
+        effort: int,
+        depth: int,
+        shown: Visibility,
+        own: Any = None,
+        known: Any = None,
     ) -> tuple[Nearest, float]:
         """Return the candidates in the order of their estimates, with exact distances.
 
         Where the true neighbours are `known`, the other candidates are not worth a distance.
         """
-        keys, cost, failed = self._shortlist(probes, k, effort, depth, shown)
+        keys, cost, failed = self.shortlist(probes, k, effort, depth, shown, own)
         rows = np.empty((len(keys), depth), np.int64)
         shortlist.rows_of(keys, len(self), rows)
         if known is not None:
@@ -173,6 +215,16 @@ def hold_out(exact: Any, rng: np.random.Generator) -> Array:
     return np.sort(list({row.tobytes(): at for row, at in zip(rows, drawn, strict=True)}.values()))
 
 
+def prepare_training(flat: Any, rng: np.random.Generator) -> tuple[Array, Nearest, Array, MainAxes]:
+    """Return the held-out rows, their neighbours, the other rows in random order, and the axes."""
+    held_out = hold_out(flat, rng)
+    truth = calibration.true_neighbours(flat, Queries(flat.X[held_out], held_out), K_STEPS[0])
+    others = rng.permutation(np.setdiff1d(np.arange(len(flat)), held_out, assume_unique=True))
+    near = truth.rows[:, : K_STEPS[0] : 4]
+    pairs = near.ravel(), held_out.repeat(near.shape[1])
+    return held_out, truth, others, MainAxes(flat, others[:_AXES_SAMPLE], pairs)
+
+
 def _in_blocks(
     run: Callable[[slice], Result], n_probes: int, depth: int, label: str
 ) -> list[Result]:
@@ -182,17 +234,3 @@ def _in_blocks(
     threads, most = thread_count(), max(1, min(_MOST_PROBES, _MOST_CANDIDATES // depth))
     n_blocks = -(-n_probes // (most * threads)) * threads
     return pool.run_with_progress(run, pool.slices(0, n_probes, -(-n_probes // n_blocks)), label)
-
-
-def named(prefix: str, group: Any) -> dict[str, Array]:
-    return {f"{prefix}_{field}": array for field, array in group._asdict().items()}
-
-
-def unnamed(prefix: str, group: Any, arrays: dict[str, Array]) -> Any:
-    return group(*(arrays[f"{prefix}_{field}"] for field in group._fields))
-
-
-def check_arrays(*expected: tuple[Array, tuple, Any]) -> None:
-    """Hold arrays from a file to their shapes and types."""
-    if any((array.shape, array.dtype) != (shape, dtype) for array, shape, dtype in expected):
-        raise ValueError("the parts of its index do not fit together")

@@ -19,9 +19,9 @@ _HIGHEST_RECALL = 0.995
 _MOST_EFFORT = 100_000
 _DEPTH_GROWTH = 1.08
 
-# Given probes, k, effort and the probes' true neighbours: many candidates in the order of their
+# Given queries, k, effort and their true neighbours: many candidates in the order of their
 # estimates, with exact distances, and the nanoseconds a probe but for re-ranking.
-Trial = Callable[[Any, int, int, Array], tuple[Nearest, float]]
+Trial = Callable[["Queries", int, int, Array], tuple[Nearest, float]]
 
 
 class Queries(NamedTuple):
@@ -85,7 +85,7 @@ def measure_curve(trial: Trial, queries: Queries, neighbours: Nearest, exact_cos
     depths = np.unique(np.ceil(_DEPTH_GROWTH ** np.arange(180)).astype(np.int64))
     efforts, savings, recalls, effort, deepest = [], [], [], 2, 0
     while effort < _MOST_EFFORT:
-        found, cost = trial(queries.probes, k + is_own, effort, known)
+        found, cost = trial(queries, k + is_own, effort, known)
         if cost > exact_cost:
             break
         distances = _others(found, queries).distances

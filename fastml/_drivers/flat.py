@@ -148,6 +148,16 @@ class Flat:
             results.merge_nearest(nearest, by_start[start])
         return nearest
 
+    def finder(self, k: int, visibility: Visibility) -> Any:
+        """There is none while kept codes are on trial, or where threads would help."""
+        kept, rows = self.kept, scan.Rows(self.X, 0, len(self.X), visibility)
+        if self._probe_cost(kept) >= pool.WORTH_A_THREAD:
+            return None
+        if kept and self.credit == _KEEP_AFTER_PROBES:
+            return kept.finder(rows)
+        is_on_trial = self._may_keep_codes() and self.credit >= 0
+        return None if is_on_trial else scan.DirectFinder(self.measure.metric, rows)
+
     def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
         found = PairList(limit)
 
@@ -188,13 +198,21 @@ class Flat:
         per_column = 0.009 if self.measure.has_products else 0.06
         return len(probes) * len(self.X) * (0.3 + per_column * self.X.shape[1])
 
+    def single_cost(self) -> float:
+        """Return the nanoseconds that one probe would take, among many that come one by one."""
+        return self._probe_cost(self._may_keep_codes())
+
+    def _may_keep_codes(self) -> bool:
+        fits = len(self.X) >= _KEEP_FROM_ROWS and self.X.size < physical_memory() / 8
+        return fits and self.measure.wants_bytes(self.X.shape[1])
+
     def _kept_codes(self, n_probes: int) -> KeptCodes | None:
         """Return the codes for a batch of this size to use, if any."""
-        if n_probes > _SMALL_BATCH or len(self.X) < _KEEP_FROM_ROWS:
+        if n_probes > _SMALL_BATCH or not self._may_keep_codes():
             return None
-        if self.kept is None and self.measure.wants_bytes(self.X.shape[1]):
+        if self.kept is None:
             self.credit += min(n_probes, _SCREEN_FROM_PROBES)
-            if self.credit >= _KEEP_AFTER_PROBES and self.X.size < physical_memory() / 8:
+            if self.credit >= _KEEP_AFTER_PROBES:
                 self.kept = KeptCodes(self.measure, self.screen, self.X)
         return self.kept
 
@@ -204,7 +222,7 @@ class Flat:
         if self.credit < 0:
             self.kept, self.credit = None, -100.0 * _KEEP_AFTER_PROBES
 
-    def _probe_cost(self, kept: KeptCodes | None) -> float:
+    def _probe_cost(self, kept: KeptCodes | bool | None) -> float:
         """Return the nanoseconds that one probe takes, on its own."""
         per_column = 0.12 if self.measure.bound else 15
         return len(self.X) * (3 + per_column * self.X.shape[1]) / (5 if kept else 1)

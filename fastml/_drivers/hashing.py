@@ -9,21 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastml._drivers import projection, screening, signature_scan
-from fastml._drivers.approximate import (
-    Approximate,
-    Candidates,
-    check_arrays,
-    empty_shortlist,
-    hold_out,
-    named,
-    unnamed,
-)
+from fastml._drivers.approximate import Approximate, Candidates, empty_shortlist, hold_out
 from fastml._drivers.inverted import Inverted
 from fastml._drivers.projection import Projection
+from fastml._drivers.saved_arrays import check_arrays, named, unnamed
 from fastml._kernels import hash_tables, signatures
 from fastml._kernels.bit_planes import BLOCK, N_PLANES, PLANE, Planes
 from fastml._kernels.collect import Visibility
 from fastml._kernels.hash_tables import WORDS, Probes, Tables
+from fastml._kernels.hasher import Hasher
 from fastml._kernels.shortlist import EMPTY
 from fastml._kernels.signatures import BITS, SLOT
 from fastml._kernels.sparse import as_csr
@@ -54,7 +48,7 @@ class Hyperplanes:
 
     def __call__(self, X: Array) -> Signed:
         points, squares = self.project(X)
-        slots = np.zeros((len(X), _N_TABLES), np.uint16)
+        slots = np.empty((len(X), _N_TABLES), np.uint16)
         signatures.signs(points, slots)
         return Signed(slots, np.minimum(np.sqrt(squares), 1e17), points)
 
@@ -136,8 +130,8 @@ class Hashing(Approximate):
     def _most_depth(self, k: int, effort: int) -> int:
         return round(k * (6 + 2 * math.sqrt(effort)))
 
-    def _shortlist(
-        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility
+    def shortlist(
+        self, probes: Any, k: int, effort: int, depth: int, shown: Visibility, own: Any = None
     ) -> Candidates:
         n_probes, budget = probes.shape[0], effort * _ROWS_PER_EFFORT
         scan_cost = _SCAN_COST * len(self)
@@ -147,16 +141,16 @@ class Hashing(Approximate):
             slots, norms, margins = self.sign(probes[block])
             is_far[block], left = norms > 1e16, np.arange(len(norms))
             if budget * _TABLE_COST < scan_cost:
-                own = Probes(slots.view(np.int64), slots, norms, margins)
-                keys[block], counts = self._look_up(own, k, budget, depth, shown)
+                signed = Probes(slots.view(np.int64), slots, norms, margins)
+                keys[block], counts = self._look_up(signed, k, budget, depth, shown)
                 left = np.flatnonzero(
                     (4 * counts < budget) | (keys[block, min(k, depth) - 1] == EMPTY)
                 )
                 cost += _TABLE_COST * counts.sum()
             if len(left):  # a scan is less work, or the tables ran dry
-                own = Probes(slots[left].view(np.int64), slots[left], norms[left], _NO_MARGINS)
+                signed = Probes(slots[left].view(np.int64), slots[left], norms[left], _NO_MARGINS)
                 keys[block][left] = signature_scan.best_keys(
-                    self.planes, shown, own, self.cosines, depth
+                    self.planes, shown, signed, self.cosines, depth
                 )
                 cost += scan_cost * len(left)
             pool.checkpoint()
@@ -167,15 +161,30 @@ class Hashing(Approximate):
     ) -> tuple[Array, Array]:
         """Return keys from the tables, and the number of rows that each probe met."""
         best = empty_shortlist(len(probes.norms), depth)
-        plan = hash_tables.Plan(k, budget, _flips(self.key_bits), self.cosines)
-        scratch = hash_tables.Scratch(
+        plan, scratch = self._visits(len(probes.norms), k, budget)
+        hash_tables.search(self.tables, shown, probes, plan, scratch, best)
+        return best.keys[:, :depth], scratch.counts
+
+    def _visits(self, n_probes: int, k: int, budget: int) -> tuple:
+        return hash_tables.Plan(
+            k, budget, _flips(self.key_bits), self.cosines
+        ), hash_tables.Scratch(
             np.empty(2 * budget + k + MOST_LANES, np.int32),
             np.zeros((_N_TABLES, self.key_bits), np.int8),
             np.empty(_N_TABLES, np.int64),
-            np.empty(len(probes.norms), np.int64),
+            np.empty(n_probes, np.int64),
         )
-        hash_tables.search(self.tables, shown, probes, plan, scratch, best)
-        return best.keys[:, :depth], scratch.counts
+
+    def _filler(self, k: int, effort: int, depth: int, shown: Visibility) -> Hasher | None:
+        if not isinstance(self.sign, Hyperplanes):
+            return None
+        budget, projector = effort * _ROWS_PER_EFFORT, self.sign.project.projector()
+        budget *= budget * _TABLE_COST < _SCAN_COST * len(self)
+        slots, norms = np.zeros((1, _N_TABLES), np.uint16), np.empty(1, np.float32)
+        probes = Probes(slots.view(np.int64), slots, norms, projector.point)
+        scan = signature_scan.make_scan(self.planes, shown, probes, self.cosines, 0)
+        plan, scratch = self._visits(1, k, budget)
+        return Hasher(projector, slots, norms, probes, self.tables, plan, scratch, scan)
 
     def arrays(self) -> dict[str, Array]:
         own = named("table", self.tables) | named("plane", self.planes)

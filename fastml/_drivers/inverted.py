@@ -9,7 +9,7 @@ import numpy as np
 from fastml._drivers import results
 from fastml._drivers.results import PairList, Pairs
 from fastml._drivers.sparse_rows import take_rows, used_columns
-from fastml._kernels import postings
+from fastml._kernels import postings, sparse_probes
 from fastml._kernels.collect import Collector, Nearest, Visibility
 from fastml._kernels.overlaps import InnerProduct
 from fastml._kernels.postings import WINDOW, Postings
@@ -18,6 +18,9 @@ from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import blocks, run_blocks, slices
 from fastml._runtime.vector import DOUBLES
+
+# A longer query is worth the general route.
+_MOST_ENTRIES = 4096
 
 
 class Inverted:
@@ -90,6 +93,11 @@ class Inverted:
         )
         return nearest
 
+    def finder(self, k: int, visibility: Visibility) -> sparse_probes.Finder:
+        own = self.metric, self.columns, self.index, visibility
+        room = *_room_for(1, _MOST_ENTRIES), self._scratch(_MOST_ENTRIES)
+        return sparse_probes.Finder(*own, *room, self.n_columns)
+
     def within(self, probes: Any, limit: float, visibility: Visibility) -> Pairs:
         found, numbers = PairList(limit), np.arange(probes.shape[0])
         self._run(lambda search, block: found.gather(search, numbers[block]), probes, visibility)
@@ -117,19 +125,12 @@ class Inverted:
         visibility: Visibility,
     ) -> None:
         probes, lengths = self._prepare(as_csr(matrix))
-        size = min(WINDOW, len(self.index.sizes))
         n_probes, starts = matrix.shape[0], probes.rows.starts
 
         def run(block: slice) -> None:
             own = starts[block.start : block.stop + 1]
             part = probes._replace(rows=probes.rows._replace(starts=own), sizes=probes.sizes[block])
-            scratch = postings.Scratch(
-                np.zeros(len(self.columns)),
-                aligned_zeros((size,), np.float32),
-                np.zeros(size, np.uint8),
-                np.empty(size + 1, np.int32),
-                np.zeros(min(own[-1] - own[0], len(self.columns)), np.int64),
-            )
+            scratch = self._scratch(own[-1] - own[0])
             arguments = self.metric, self.index, visibility, part, scratch
             keep(functools.partial(postings.search, *arguments), block)
 
@@ -137,19 +138,28 @@ class Inverted:
         run_blocks(run, n_probes, cost, label="search")
 
     def _prepare(self, rows: Csr) -> tuple[postings.Probes, Array]:
-        """Renumber the probes' columns. Also return the length of the list of each entry."""
-        numbers = np.searchsorted(self.columns, rows.columns)
-        is_known = numbers < len(self.columns)
-        is_known[is_known] = self.columns[numbers[is_known]] == rows.columns[is_known]
-        numbers[~is_known] = -1
-        list_starts = self.index.lists.starts
-        lengths = (list_starts[numbers + 1] - list_starts[numbers]) * is_known
-        rows = Csr(rows.starts.astype(np.int64), numbers, rows.values.astype(np.float64))
-        sizes = np.empty(len(rows.starts) - 1)
-        postings.measure_rows(self.metric, rows, sizes)
-        owners = np.repeat(np.arange(len(sizes)), rows.starts[1:] - rows.starts[:-1])
-        longest_first = np.argsort(owners * (len(self) + 1) - lengths)
-        return postings.Probes(rows, sizes, longest_first), lengths
+        """Renumber the probes' columns. Also return the lengths of their lists."""
+        prepared, probes = _room_for(len(rows.starts) - 1, len(rows.values))
+        sparse_probes.prepare(self.metric, self.columns, self.index.lists.starts, rows, prepared)
+        return probes, -prepared.keys
+
+    def _scratch(self, n_entries: int) -> postings.Scratch:
+        size = min(WINDOW, len(self.index.sizes))
+        return postings.Scratch(
+            np.zeros(len(self.columns)),
+            aligned_zeros((size,), np.float32),
+            np.zeros(size, np.uint8),
+            np.empty(size + 1, np.int32),
+            np.zeros(min(n_entries, len(self.columns)), np.int64),
+        )
+
+
+def _room_for(n_probes: int, n_entries: int) -> tuple[sparse_probes.Prepared, postings.Probes]:
+    numbers, order = np.empty((2, n_entries), np.int64)
+    rows = Csr(np.empty(n_probes + 1, np.int64), numbers, np.empty(n_entries))
+    sizes = np.empty(n_probes)
+    prepared = sparse_probes.Prepared(*rows, sizes, order, np.empty(n_entries))
+    return prepared, postings.Probes(rows, sizes, order)
 
 
 def _invert(metric: InnerProduct, rows: Csr, sizes: Array, n_columns: int) -> Csr:

@@ -1,21 +1,14 @@
 """Approximate search of dense rows: an inverted file over byte codes."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from fastml._drivers import calibration, list_training
-from fastml._drivers.approximate import (
-    Approximate,
-    Candidates,
-    check_arrays,
-    empty_shortlist,
-    hold_out,
-    named,
-    unnamed,
-)
+from fastml._drivers import list_training
+from fastml._drivers.approximate import Approximate, Candidates, empty_shortlist, prepare_training
 from fastml._drivers.flat import Flat
-from fastml._drivers.projection import Projection, byte_codes
+from fastml._drivers.projection import Projection, byte_codes, point_encoder
+from fastml._drivers.saved_arrays import check_arrays, named, unnamed
 from fastml._drivers.screening import INNER_PRODUCT
 from fastml._kernels import lists
 from fastml._kernels.collect import Visibility
@@ -32,48 +25,54 @@ class InvertedFile(Approximate):
 
     def __init__(self, flat: Flat, held_out: Array, project: Projection, file: Lists) -> None:
         super().__init__(flat, held_out)
-        self.project, self.file, self._project_probes = project, file, project
-        if flat.measure is INNER_PRODUCT:  # moving the rows keeps their order, but not the probes
-            origin = np.zeros_like(project.origin)
-            self._project_probes = Projection(flat.measure, origin, project.scale, project.axes)
+        self.project, self.file = project, file
+        self._project_probes = project.for_probes(flat.measure)
 
     @classmethod
     def build(cls, flat: Flat, queries: Array | None) -> Self:
         flat, rng = flat.narrowed(), np.random.default_rng(0)
-        held_out = hold_out(flat, rng)
-        own = calibration.Queries(flat.X[held_out], held_out)
-        truth = calibration.true_neighbours(flat, own, calibration.K_STEPS[0])
-        project, file = list_training.train(flat, held_out, truth.rows[:, :10:4], rng)
+        held_out, truth, others, axes = prepare_training(flat, rng)
+        project, file, _ = list_training.train(flat, axes, others, rng)
         return cls(flat, held_out, project, file).calibrated(queries, truth)
 
     def _most_depth(self, k: int, effort: int) -> int:
         return 3 * k + 15 + min(effort // 2, 20 * k)
 
-    def _shortlist(
-        self, probes: Array, k: int, effort: int, depth: int, shown: Visibility
-    ) -> Candidates:
-        n_probes, n_lists, share = len(probes), len(self.file.sizes), effort / 25
-        wanted = np.zeros((n_lists, -(-n_probes // 32)), np.uint32)
+    def _job(self, n_probes: int, shown: Visibility) -> lists.Search:
+        wanted = np.zeros((len(self.file.sizes), -(-n_probes // 32)), np.uint32)
         scratch = list_training.scratch(self.file.centres, n_probes)
-        job = lists.Search(self.file, shown, wanted, scratch)
+        return lists.Search(self.file, shown, wanted, scratch)
+
+    def _margins(self, k: int, effort: int) -> lists.Margins:
+        return lists.Margins(k, effort / 25, int(self.exact.measure is INNER_PRODUCT))
+
+    def _filler(self, k: int, effort: int, depth: int, shown: Visibility) -> lists.Prober:
+        projector, encoder = self._project_probes.projector(), point_encoder(len(self.project.axes))
+        head = self.file.centres.codes.shape[1]
+        heads = encoder.coded._replace(codes=encoder.coded.codes[:, :head])
+        margins, limits = self._margins(k, effort), np.empty(1, np.float32)
+        return lists.Prober(projector, encoder, heads, margins, self._job(1, shown), limits)
+
+    def shortlist(
+        self, probes: Array, k: int, effort: int, depth: int, shown: Visibility, own: Any = None
+    ) -> Candidates:
+        n_probes, n_lists = len(probes), len(self.file.sizes)
+        job, margins = self._job(n_probes, shown), self._margins(k, effort)
         codes = np.empty((n_probes, self.file.entries.codes.shape[1]), np.int32)
         steps, squares = np.empty((2, n_probes), np.float32)
         head, entries = self.file.centres.codes.shape[1], 0
         for block in pool.slices(0, n_probes, 24 * lists.GROUP):
             points, squares[block] = self._project_probes(probes[block])
-            margins = lists.Margins(k, share * squares[block], share)
-            if self.exact.measure is INNER_PRODUCT:
-                margins = lists.Margins(k, share * 4 * np.sqrt(squares[block]), 0.0)
             coded = byte_codes(points, signed=False)
             codes[block], steps[block] = coded.codes, coded.steps
             heads = coded._replace(codes=np.ascontiguousarray(coded.codes[:, :head]))
-            entries += lists.choose_lists(job, heads, margins, block.start)
+            entries += lists.choose_lists(job, heads, squares[block], margins, block.start)
             pool.checkpoint()
 
         best, entry_cost = empty_shortlist(n_probes, depth), 0.3 + codes.shape[1] / 25
-        own = lists.Probes(codes, steps, np.full(n_probes, np.inf, np.float32), best)
+        coded_probes = lists.Probes(codes, steps, np.full(n_probes, np.inf, np.float32), best)
         for block in pool.blocks(n_lists, entries / n_lists * entry_cost / 4):
-            lists.scan_lists(job, own, block.start, block.stop)
+            lists.scan_lists(job, coded_probes, block.start, block.stop)
             pool.checkpoint()
         cost = entries * entry_cost + n_probes * (3000 + n_lists * (0.5 + head / 30))
         return Candidates(best.keys, cost, (squares == np.inf).nonzero()[0])

@@ -66,6 +66,10 @@ def _fit_boxes(leaves: Array, rows: Array, visibility: Visibility, levels: list[
     return Tree(leaves, rows, *boxes)
 
 
+def _scratch() -> kd_search.Scratch:
+    return kd_search.Scratch(np.empty((STACK, 3), np.int64), np.empty(STACK), np.empty(LEAF))
+
+
 class KDTree:
     def __init__(self, measure: Measure, tree: Tree) -> None:
         self.measure, self.tree = measure, tree
@@ -128,6 +132,9 @@ class KDTree:
         self._run(keep, probes, k, visibility)
         return nearest
 
+    def finder(self, k: int, visibility: Visibility) -> kd_search.Finder:
+        return kd_search.Finder(self.measure.metric.term, visibility, _scratch(), self.tree)
+
     def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
         found, numbers = PairList(limit), np.arange(len(probes))
         self._run(
@@ -150,9 +157,7 @@ class KDTree:
         def run(block: slice) -> None:
             which = block if order is None else order[block]
             own = np.ascontiguousarray(probes[which], np.float64)
-            scratch = kd_search.Scratch(
-                np.empty((STACK, 3), np.int64), np.empty(STACK), np.empty(LEAF)
-            )
+            scratch = _scratch()
             # Boxes around hidden points lure probes. Fit new ones once that costs as much.
             patience = 4 * len(self) * len(own) // n_probes + 1
 

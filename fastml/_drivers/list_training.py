@@ -9,7 +9,7 @@ import numpy as np
 from fastml._drivers import lloyd, screening
 from fastml._drivers.flat import Flat
 from fastml._drivers.points import DensePoints
-from fastml._drivers.projection import Projection, byte_codes, on_main_axes
+from fastml._drivers.projection import MainAxes, Projection, byte_codes, outside_counted
 from fastml._drivers.screening import INNER_PRODUCT
 from fastml._kernels import lists
 from fastml._kernels.lists import Lists, Panels
@@ -22,10 +22,6 @@ from fastml._runtime.vector import MOST_LANES, lanes_of
 _LISTS_PER_ROOT = 3.0
 _SAMPLE_PER_LIST = 48
 _ITERATIONS = 4
-_AXES_SAMPLE = 4096
-# The share of a row's square outside the kept axes that counts towards its distance. It is below
-# 1 because near rows agree there too.
-_OUTSIDE_SHARE = 0.55
 
 
 def scratch(centres: Panels, n_probes: int) -> lists.Scratch:
@@ -38,23 +34,20 @@ def scratch(centres: Panels, n_probes: int) -> lists.Scratch:
 
 
 def train(
-    flat: Flat, held_out: Array, neighbours: Array, rng: np.random.Generator
-) -> tuple[Projection, Lists]:
-    """`neighbours` has, for each held-out row, some of the rows nearest to it."""
-    X = flat.X
+    flat: Flat, axes: MainAxes, others: Array, rng: np.random.Generator
+) -> tuple[Projection, Lists, Array]:
+    """Train on the first of the rows `others`. Also return each row's nearest list."""
+    X, project = flat.X, axes.head_and_rest(rng)
     n_lists = round(_LISTS_PER_ROOT * math.sqrt(len(X)))
-    others = rng.permutation(np.setdiff1d(np.arange(len(X)), held_out, assume_unique=True))
-    pairs = neighbours.ravel(), held_out.repeat(neighbours.shape[1])
-    project, head = on_main_axes(flat, others[:_AXES_SAMPLE], pairs, rng)
-    sample = project(X[others[: _SAMPLE_PER_LIST * n_lists]]).points[:, :head].copy()
+    sample = project(X[others[: _SAMPLE_PER_LIST * n_lists]]).points[:, : axes.head].copy()
     settings = lloyd.Settings(_ITERATIONS, 0.0, "drop", False, False)
     starts = sample[:n_lists].astype(np.float64)
     found = lloyd.lloyd(DensePoints(sample, n_lists), np.ones(len(sample)), starts, settings, rng)
-    return project, _fill(X, project, found.centres.astype(np.float32))
+    return project, *_fill(flat, project, found.centres.astype(np.float32))
 
 
-def _fill(X: Array, project: Projection, values: Array) -> Lists:
-    coded, n_lists = byte_codes(values, signed=True), len(values)
+def _fill(flat: Flat, project: Projection, values: Array) -> tuple[Lists, Array]:
+    X, coded, n_lists = flat.X, byte_codes(values, signed=True), len(values)
     order = np.append(np.arange(n_lists), np.full(-n_lists % MOST_LANES, -1))
     centres = _panels(coded.codes, coded.steps, coded.squares, order)
     words = np.empty((len(X), -(-len(project.axes) // 4)), np.int32)
@@ -68,13 +61,12 @@ def _fill(X: Array, project: Projection, values: Array) -> Lists:
         lists.place_rows(centres, values, heads, byte_codes(heads, False), work, homes[rows])
         own = byte_codes(points, signed=True)
         words[rows], steps[rows] = own.codes, own.steps
-        outside = np.maximum(squares - own.true_squares, 0)
-        biases[rows] = np.minimum(own.squares + _OUTSIDE_SHARE * outside, 1e35)
+        biases[rows] = outside_counted(own.squares, own.true_squares, squares)
 
     run_blocks(
         place, len(X), n_lists * values.shape[1] / 300 + project.axes.size / 80, label="build"
     )
-    if project.measure is INNER_PRODUCT:
+    if flat.measure is INNER_PRODUCT:
         biases[:], centres.biases[:n_lists] = 0, 0
 
     sizes = np.bincount(homes.ravel() + 1, minlength=n_lists + 1)
@@ -84,7 +76,7 @@ def _fill(X: Array, project: Projection, values: Array) -> Lists:
     padding_before = starts[:-1] * MOST_LANES - (np.cumsum(sizes) - sizes)
     rows = np.full(starts[-1] * MOST_LANES, -1, np.int32)
     rows[np.arange(len(by_list)) + padding_before.repeat(sizes)] = by_list // 2
-    return Lists(centres, _panels(words, steps, biases, rows), rows, starts, sizes)
+    return Lists(centres, _panels(words, steps, biases, rows), rows, starts, sizes), homes[:, 0]
 
 
 def _panels(words: Array, steps: Array, biases: Array, order: Array) -> Panels:

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastml._drivers import screening
-from fastml._drivers.approximate import check_arrays
 from fastml._drivers.flat import Flat
+from fastml._drivers.saved_arrays import check_arrays
 from fastml._drivers.screening import Measure
-from fastml._kernels import codes, tile
+from fastml._kernels import projecting, tile
 from fastml._kernels.bounds import Bound
 from fastml._kernels.codes import Coded, Coder, Screen
 from fastml._kernels.terms import PRODUCT
@@ -25,6 +25,9 @@ from fastml._runtime.vector import MOST_LANES
 _KEPT_SHARE = 0.8
 # The first of them, which hold this share of their variance, are enough to choose lists by.
 _HEAD_SHARE = 0.9
+# The share of a row's square outside the kept axes that counts towards its distance. It is below
+# 1 because near rows agree there too.
+_OUTSIDE_SHARE = 0.55
 
 
 class Projected(NamedTuple):
@@ -53,7 +56,7 @@ class Projection:
         self.measure, self.origin, self.scale, self.axes = measure, origin, scale, axes
         self.screen = screening.byte_screen(frame(origin, scale), portable=True)
         coded = byte_codes(axes, signed=True)
-        self.panels, self.steps = screening.pack_panels(coded.codes), coded.steps
+        self.coded = projecting.Axes(screening.pack_panels(coded.codes), coded.steps)
 
     def arrays(self) -> dict[str, Array]:
         return {"origin": self.origin, "scale": np.array([self.scale]), "axes": self.axes}
@@ -67,16 +70,46 @@ class Projection:
     def __call__(self, X: Array) -> Projected:
         coded = screening.encode_rows(self.measure, self.screen, X)
         points = np.empty((len(X), len(self.axes)), np.float32)
-        width = len(self.panels) * self.panels.shape[2]
 
         def run(rows: slice) -> None:
-            own, totals = screening.part_of(coded, rows), np.empty((tile.BATCH, width), np.float32)
-            chosen = np.arange(rows.stop - rows.start)
-            codes.project(own, chosen, self.panels, self.steps, totals, points[rows])
+            own, chosen = screening.part_of(coded, rows), np.arange(rows.stop - rows.start)
+            projecting.project(own, chosen, self.coded, self._totals(), points[rows])
 
         run_blocks(run, len(X), self.axes.size / 120, tile.BATCH)
         coded.true_squares[coded.errors == np.inf] = np.inf
         return Projected(points, coded.true_squares)
+
+    def _totals(self) -> Array:
+        return np.empty((tile.BATCH, self.coded.panels[:, 0].size), np.float32)
+
+    def projector(self) -> projecting.Projector:
+        first, point = np.zeros(1, np.int64), np.empty((1, len(self.axes)), np.float32)
+        encoder = _encoder(self.measure, self.screen)
+        return projecting.Projector(encoder, self.coded, first, self._totals(), point)
+
+    def for_probes(self, measure: Measure) -> Projection:
+        """Moving the rows keeps the order of their inner products, but moving a probe does not."""
+        if measure is not screening.INNER_PRODUCT:
+            return self
+        return Projection(measure, np.zeros_like(self.origin), self.scale, self.axes)
+
+
+def _encoder(measure: Measure, screen: Screen) -> projecting.Encoder:
+    scratch = screening.encoding_scratch(len(screen.centre))
+    return projecting.Encoder(
+        measure.metric, screen, scratch, screening.allocate_codes(measure, screen, 1)
+    )
+
+
+def point_encoder(width: int) -> projecting.Encoder:
+    """Return what codes one point as `byte_codes` does, unsigned."""
+    return _encoder(screening.EUCLIDEAN, _byte_screen(width, False))
+
+
+def outside_counted(coded_squares: Array, projected_squares: Array, squares: Array) -> Array:
+    """Add to the squares of coded points a share of what the projection left out."""
+    outside = np.maximum(squares - projected_squares, 0)
+    return np.minimum(coded_squares + _OUTSIDE_SHARE * outside, 1e35)
 
 
 def _products(rows: Array, panels: Array) -> Array:
@@ -108,34 +141,44 @@ def at_random(flat: Flat, count: int, rng: np.random.Generator) -> Projection:
     return Projection(flat.measure, screen.centre, screen.scale, axes)
 
 
-def on_main_axes(
-    flat: Flat, sample: Array, pairs: tuple[Array, Array], rng: np.random.Generator
-) -> tuple[Projection, int]:
-    """Project on enough principal axes of some rows to tell these pairs of near rows apart.
+class MainAxes:
+    """The principal axes of some rows.
 
-    Also return the number of axes in the head, which hold most of the variance.
+    The first `count` of them tell the given pairs of near rows apart, and of those the first `head`
+    hold most of the variance. Projections mix the axes by rotations, so that they are coded evenly.
     """
-    screen = _frame_of(flat)
-    rows, first, second = (
-        screening.encode_rows(flat.measure, screen, flat.X[which]).codes
-        for which in (sample, *pairs)
-    )
-    axes, head = _main_axes(rows, first - second, rng)
-    return Projection(flat.measure, screen.centre, screen.scale, axes), head
+
+    def __init__(self, flat: Flat, sample: Array, pairs: tuple[Array, Array]) -> None:
+        self.measure, self.screen = flat.measure, _frame_of(flat)
+        rows, first, second = (
+            screening.encode_rows(flat.measure, self.screen, flat.X[which]).codes
+            for which in (sample, *pairs)
+        )
+        columns = np.ascontiguousarray(_without_outliers(rows).T)
+        scatter = _products(columns, screening.pack_panels(columns))[:, : len(columns)]
+        with blas.one_thread():
+            variances, axes = (part.T[::-1] for part in np.linalg.eigh(scatter.astype(np.float64)))
+            self.axes = axes.astype(np.float32)
+            energies = np.square(_without_outliers(first - second) @ self.axes.T).sum(axis=0)
+        self.count = _enough(energies, _KEPT_SHARE)
+        self.head = _enough(variances[: self.count], _HEAD_SHARE)
+
+    def head_and_rest(self, rng: np.random.Generator) -> Projection:
+        parts = self.axes[: self.head], self.axes[self.head : self.count]
+        return self._projection([_mixed(part, len(part), rng) for part in parts if len(part)])
+
+    def spread_over(self, width: int, rng: np.random.Generator) -> Projection:
+        """With more coordinates than axes, their rounding errors average out."""
+        return self._projection([_mixed(self.axes[:width], width, rng)])
+
+    def _projection(self, parts: list[Array]) -> Projection:
+        axes = np.vstack(parts, dtype=np.float32)
+        return Projection(self.measure, self.screen.centre, self.screen.scale, axes)
 
 
-def _main_axes(sample: Array, differences: Array, rng: np.random.Generator) -> tuple[Array, int]:
-    """The head and the rest are each mixed by a rotation, so that bytes code them evenly."""
-    columns = np.ascontiguousarray(_without_outliers(sample).T)
-    scatter = _products(columns, screening.pack_panels(columns))[:, : len(columns)]
+def _mixed(axes: Array, count: int, rng: np.random.Generator) -> Array:
     with blas.one_thread():
-        variances, axes = (part.T[::-1] for part in np.linalg.eigh(scatter.astype(np.float64)))
-        axes = axes.astype(np.float32)
-        count = _enough(np.square(_without_outliers(differences) @ axes.T).sum(0), _KEPT_SHARE)
-        head = _enough(variances[:count], _HEAD_SHARE)
-        parts = [part for part in (axes[:head], axes[head:count]) if len(part)]
-        mixed = [np.linalg.qr(rng.normal(size=(len(part),) * 2))[0] @ part for part in parts]
-    return np.vstack(mixed, dtype=np.float32), head
+        return np.linalg.qr(rng.normal(size=(count, len(axes))))[0] @ axes
 
 
 def _enough(energies: Array, share: float) -> int:

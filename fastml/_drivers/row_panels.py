@@ -7,6 +7,7 @@ from fastml._drivers.screening import Measure
 from fastml._kernels import scan, scan_panels
 from fastml._kernels.codes import Screen
 from fastml._kernels.collect import Collector
+from fastml._kernels.scan import Rows
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
@@ -31,16 +32,22 @@ class KeptCodes:
         self.kept = scan_panels.RowPanels(screening.for_probes(screen), panels, terms)
         self.idle: list[scan_panels.ProbeScratch] = []  # allocating takes longer than a small scan
 
-    def scan(self, rows: scan.Rows, probes: Array, collector: Collector) -> int:
+    def scan(self, rows: Rows, probes: Array, collector: Collector) -> int:
         try:
             work = self.idle.pop()
         except IndexError:
-            work = scan_panels.ProbeScratch(
-                screening.encoding_scratch(probes.shape[1]),
-                screening.allocate_codes(self.measure, self.kept.screen, 1),
-                aligned_zeros((scan_panels.SPAN,), np.float32),
-            )
+            work = self._scratch()
         metric = self.measure.metric
         rescored = scan_panels.scan_panels(metric, self.kept, rows, probes, work, collector)
         self.idle.append(work)
         return rescored
+
+    def finder(self, rows: Rows) -> scan_panels.PanelFinder:
+        return scan_panels.PanelFinder(self.measure.metric, self.kept, rows, self._scratch())
+
+    def _scratch(self) -> scan_panels.ProbeScratch:
+        return scan_panels.ProbeScratch(
+            screening.encoding_scratch(len(self.kept.screen.centre)),
+            screening.allocate_codes(self.measure, self.kept.screen, 1),
+            aligned_zeros((scan_panels.SPAN,), np.float32),
+        )

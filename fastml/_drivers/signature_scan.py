@@ -35,18 +35,24 @@ def make_planes(tables: Tables, rng: np.random.Generator) -> Planes:
     return Planes(words, rows, norms)
 
 
+def make_scan(
+    planes: Planes, shown: Visibility, probes: Probes, cosines: Array, depth: int
+) -> bit_planes.Scan:
+    n_probes = len(probes.norms)
+    picks = Picks(np.empty((n_probes, BITS), np.int32), np.empty(n_probes, np.int64))
+    keys, counts = np.full((n_probes, 4 * depth + BLOCK), EMPTY), np.zeros(n_probes, np.int64)
+    hits = Hits(keys, counts, np.full(n_probes, np.inf))
+    digits = aligned_zeros((DIGITS + 1, PLANE), np.int64)
+    return bit_planes.Scan(planes, shown, probes.norms, picks, cosines, hits, digits)
+
+
 def best_keys(
     planes: Planes, shown: Visibility, probes: Probes, cosines: Array, depth: int
 ) -> Array:
     """Return each probe's least keys, in ascending order."""
-    n_probes, n_blocks = len(probes.norms), len(planes.words)
-    empty_plane = (N_PLANES - 1) * PLANE
-    picks = Picks(np.full((n_probes, BITS), empty_plane, np.int32), np.empty(n_probes, np.int64))
-    bit_planes.pick_planes(probes.signatures, picks)
-    keys, counts = np.full((n_probes, 4 * depth + BLOCK), EMPTY), np.zeros(n_probes, np.int64)
-    hits = Hits(keys, counts, np.full(n_probes, np.inf))
-    digits = aligned_zeros((DIGITS + 1, PLANE), np.int64)
-    job = bit_planes.Scan(planes, shown, probes.norms, picks, cosines, hits, digits)
+    job, n_blocks = make_scan(planes, shown, probes, cosines, depth), len(planes.words)
+    bit_planes.pick_planes(probes.signatures, job.picks)
+    keys, counts, limits = job.hits
     block = 0
     while block < n_blocks:
         stop = min(2 * block + 1, block + _BLOCKS_PER_CALL, n_blocks)
@@ -54,6 +60,6 @@ def best_keys(
         used = keys[:, : max(counts.max(), depth)]
         used.partition(depth - 1)
         used[:, depth:] = EMPTY
-        counts[:], hits.limits[:] = np.minimum(counts, depth), used[:, depth - 1]
+        counts[:], limits[:] = np.minimum(counts, depth), used[:, depth - 1]
         pool.checkpoint()
     return np.sort(keys[:, :depth])

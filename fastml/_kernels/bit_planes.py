@@ -49,11 +49,11 @@ class Hits(NamedTuple):
 
     keys: Output
     counts: Output
-    limits: Array
+    limits: Output
 
 
 class Picks(NamedTuple):
-    """Where the planes of each probe's ones start in a block."""
+    """Where the planes of each probe's ones start in a block, and then the empty one."""
 
     offsets: Output
     counts: Output
@@ -97,7 +97,6 @@ def _transpose_square(square: Output) -> None:
 
 @kernel
 def pick_planes(signatures: Array, picks: Picks) -> None:
-    """The offsets come as those of the empty plane."""
     for p in range(len(signatures)):
         count = 0
         for word in range(WORDS):
@@ -106,6 +105,8 @@ def pick_planes(signatures: Array, picks: Picks) -> None:
                 picks.offsets[p, count] = (64 * word + lowest_bit(ones)) * PLANE
                 ones, count = ones & (ones - 1), count + 1
         picks.counts[p] = count
+        for i in range(count, minimum(count + 16, BITS)):
+            picks.offsets[p, i] = (N_PLANES - 1) * PLANE
 
 
 class Scan(NamedTuple):

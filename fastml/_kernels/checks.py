@@ -3,6 +3,9 @@
 from fastml._runtime.kernel import kernel
 from fastml._runtime.kinds import Array
 
+# Beyond this, sums of squares overflow float64.
+LARGEST_VALUE = 1e150
+
 
 @kernel
 def count_outside(values: Array, limit: float, nan_counts: int) -> int:

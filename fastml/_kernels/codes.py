@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._kernels.bounds import Bound
 from fastml._kernels.distances import Metric
-from fastml._kernels.terms import PAIRED_RUN, PORTABLE_BYTES, PRESENT, Term
-from fastml._kernels.tile import BATCH, tile
+from fastml._kernels.terms import PAIRED_RUN, PRESENT, Term
+from fastml._kernels.tile import tile
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
@@ -153,21 +153,6 @@ class Screen(NamedTuple):
 @kernel
 def encode(metric: Metric, screen: Screen, X: Array, scratch: Scratch, out: Coded) -> None:
     encode_rows(metric, screen, X, scratch, out)
-
-
-@kernel
-def project(
-    coded: Coded, chosen: Array, panels: Array, steps: Array, totals: Output, out: Output
-) -> None:
-    """Multiply byte-coded rows by axes, whose codes are in panels and have these steps."""
-    for first in range(0, len(chosen), BATCH):
-        batch = chosen[first : first + BATCH]
-        for p in range(len(panels)):
-            tile(PORTABLE_BYTES, coded.codes, batch, panels[p], 0, totals, p * lanes(panels))
-        for i in range(len(batch)):
-            products, to, step = totals[i], out[first + i], coded.steps[first + i]
-            for j in range(len(to)):
-                to[j] = products[j] * steps[j] * step
 
 
 @helper

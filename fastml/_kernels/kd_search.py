@@ -131,3 +131,15 @@ def _scan_leaf(
             collector.keep(p, row, distance)
         near &= near - 1
     return hidden
+
+
+class Finder(NamedTuple):
+    term: Term
+    visibility: Visibility
+    scratch: Scratch
+    tree: Tree
+
+    @helper
+    def find(self, probe: Array, nearest: Collector) -> bool:
+        search(self.term, self.visibility, probe, self.scratch, nearest, self.tree, 0, 1)
+        return True

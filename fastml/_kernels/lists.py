@@ -12,18 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._kernels.byte_tiles import byte_products
 from fastml._kernels.codes import Coded
 from fastml._kernels.collect import Visibility
 from fastml._kernels.distances import fold
 from fastml._kernels.picking import append_bits, pop_least
+from fastml._kernels.projecting import Encoder, Projector
 from fastml._kernels.shortlist import Shortlist
-from fastml._kernels.terms import PAIRED_RUN, PORTABLE_BYTES, PRODUCT, SQUARE, ZERO_CODES
-from fastml._kernels.tile import BATCH, TILE_ROWS, put_totals, tile
+from fastml._kernels.terms import PRODUCT, SQUARE
+from fastml._kernels.tile import BATCH, TILE_ROWS
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     MOST_LANES,
-    add_byte_products,
     bits,
     fma,
     lanes,
@@ -36,9 +37,9 @@ from fastml._runtime.vector import (
     reduce_min,
     select,
     splat,
+    sqrt,
     store,
     unsigned,
-    zero_byte_sums,
     zeros,
 )
 
@@ -67,11 +68,9 @@ class Lists(NamedTuple):
 
 
 class Margins(NamedTuple):
-    """Probe p's margin is fixed[p] + share * (its last score)."""
-
     k: int
-    fixed: Array
-    share: float
+    share: float  # of the last distance
+    is_product: int  # then the probe's norm stands in for that
 
 
 class Scratch(NamedTuple):
@@ -109,34 +108,11 @@ def _score_centres(
 
 @helper
 def _products(panels: Array, at: int, probes: Array, chosen: Array, totals: Output) -> None:
-    panel, lane, left = panels[at // MOST_LANES], at % MOST_LANES, len(chosen) % TILE_ROWS
-    tiled = len(chosen) - (left if left <= 3 else 0)
-    if tiled < len(chosen):
-        _half_tile(probes, chosen[tiled:], panel, lane, totals[tiled:])
-    if tiled:
-        tile(PORTABLE_BYTES, probes, chosen[:tiled], panel, lane, totals, 0)
-
-
-@helper
-def _half_tile(probes: Array, chosen: Array, panel: Array, lane: int, totals: Output) -> None:
-    """The tile would do the work of six probes."""
-    depth, final = len(panel), len(chosen) - 1
-    p0, p1, p2 = chosen[0] * depth, chosen[minimum(1, final)] * depth, chosen[final] * depth
-    for first in range(0, depth, PAIRED_RUN):
-        t0 = t1 = t2 = offsets = zero_byte_sums()
-        for j in range(first, minimum(first + PAIRED_RUN, depth)):
-            signed = load(panel, j * MOST_LANES + lane)
-            offsets = add_byte_products(offsets, zeros(panel) + ZERO_CODES, signed)
-            t0 = add_byte_products(t0, splat(probes, p0 + j), signed)
-            t1 = add_byte_products(t1, splat(probes, p1 + j), signed)
-            t2 = add_byte_products(t2, splat(probes, p2 + j), signed)
-        put_totals(PORTABLE_BYTES, t0 - offsets, totals, 0, first)
-        put_totals(PORTABLE_BYTES, t1 - offsets, totals, lanes(totals), first)
-        put_totals(PORTABLE_BYTES, t2 - offsets, totals, 2 * lanes(totals), first)
+    byte_products(probes, chosen, panels[at // MOST_LANES], at % MOST_LANES, totals, 0)
 
 
 @kernel
-def choose_lists(job: Search, heads: Coded, margins: Margins, offset: int) -> int:
+def choose_lists(job: Search, heads: Coded, squares: Array, margins: Margins, offset: int) -> int:
     """Mark the lists of the probes from `offset` on, and return the entries in all of them."""
     scratch, n_lists, entries = job.scratch, len(job.lists.sizes), 0
     for first in range(0, len(heads.codes), GROUP):
@@ -151,7 +127,8 @@ def choose_lists(job: Search, heads: Coded, margins: Margins, offset: int) -> in
                 nearest, following = _pop_nearest(scores, minima, following)
                 entries += _want(job, minimum(nearest, n_lists - 1), offset + p)
                 missing -= _visible(job, minimum(nearest, n_lists - 1), missing)
-            limit = last + _widest_gap(minima, last, margins.fixed[p] + margins.share * last)
+            basis = 4 * sqrt(squares[p]) if margins.is_product else squares[p] + last
+            limit = last + _widest_gap(minima, last, margins.share * basis)
             for at in range(0, len(scores), lanes(scores)):
                 found = bits(load(scores, at) <= minimum(limit, 1e38))
                 while found:
@@ -263,6 +240,32 @@ def _scan_list(job: Search, probes: Probes, which: int, chosen: Array) -> None:
                 if job.visibility.shows(row):
                     probes.shortlist.offer(p, row, totals[unsigned(i), unsigned(lane)])
             probes.limits[unsigned(p)] = probes.shortlist.limit(p)
+
+
+class Prober(NamedTuple):
+    """Fills the shortlist of one probe at a time."""
+
+    projector: Projector
+    encoder: Encoder
+    heads: Coded  # the same memory as the encoder's
+    margins: Margins
+    job: Search
+    limits: Output
+
+    @helper
+    def fill(self, probe: Array, best: Shortlist) -> bool:
+        job, coded = self.job, self.encoder.coded
+        if self.projector.project(probe) == math.inf:
+            return False
+        self.encoder.encode(self.projector.point)
+        choose_lists(job, self.heads, self.projector.encoder.coded.true_squares, self.margins, 0)
+        self.limits[0] = math.inf
+        probes, first = Probes(coded.codes, coded.steps, self.limits, best), self.projector.first
+        for which in range(len(job.wanted)):
+            if job.wanted[which, 0]:
+                job.wanted[which, 0] = 0
+                _scan_list(job, probes, which, first)
+        return True
 
 
 @kernel

@@ -142,3 +142,13 @@ def facts(coded: Coded, i: int) -> tuple[float, float, float]:
 @helper
 def put(terms: Terms, i: int, values: tuple) -> None:
     terms.scales[i], terms.biases[i], terms.reaches[i] = values
+
+
+class DirectFinder(NamedTuple):
+    metric: Metric
+    rows: Rows
+
+    @helper
+    def find(self, probe: Array, nearest: Collector) -> bool:
+        scan_directly(self.metric, self.rows, probe, nearest)
+        return True

@@ -100,3 +100,15 @@ def _products(panels: Array, probe: Array, run: int, totals: Output) -> None:
             products = convert(byte_totals(sums), totals)
             store(totals, i * width, load(totals, i * width) + products if first else products)
         first = last
+
+
+class PanelFinder(NamedTuple):
+    metric: Metric
+    kept: RowPanels
+    rows: Rows
+    work: ProbeScratch
+
+    @helper
+    def find(self, probe: Array, nearest: Collector) -> bool:
+        scan_panels(self.metric, self.kept, self.rows, probe, self.work, nearest)
+        return True

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._kernels.collect import NO_ROW
+from fastml._kernels.collect import NO_ROW, Nearest, merge_nearest
 from fastml._kernels.distances import Metric
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     DOUBLES,
+    LINE,
     bits,
     load_doubles,
     maximum,
@@ -43,6 +44,11 @@ def score_of(key: float) -> Any:
     return np.float32(key_of(key, 0))
 
 
+@helper
+def row_of(key: float) -> Any:
+    return np.float64(key).view(np.int64) & _ROW_BITS
+
+
 class Shortlist(NamedTuple):
     """Each probe's keys, in ascending order and without repeats, in whole vectors of DOUBLES."""
 
@@ -54,8 +60,17 @@ class Shortlist(NamedTuple):
         return score_of(self.keys[unsigned(probe), unsigned(self.depth - 1)])
 
     @helper
+    def clear(self, probe: int) -> None:
+        for i in range(self.keys.shape[1]):
+            self.keys[probe, i] = EMPTY
+
+    @helper
     def offer(self, probe: int, row: int, score: float) -> None:
-        keys, key = self.keys[unsigned(probe)], key_of(score, row)
+        self.offer_key(probe, key_of(score, row))
+
+    @helper
+    def offer_key(self, probe: int, key: float) -> None:
+        keys = self.keys[unsigned(probe)]
         first, span = 0, len(keys)
         if span > _FEW:
             size, span = span // DOUBLES, DOUBLES
@@ -77,7 +92,7 @@ class Shortlist(NamedTuple):
 def rows_of(keys: Array, n_rows: int, rows: Output) -> None:
     for p in range(len(rows)):
         for i in range(rows.shape[1]):
-            row = np.float64(keys[p, i]).view(np.int64) & _ROW_BITS
+            row = row_of(keys[p, i])
             rows[p, i] = select(row < n_rows, row, NO_ROW)
 
 
@@ -99,13 +114,42 @@ def drop_unknown(known: Array, marks: Output, rows: Output) -> None:
 @kernel
 def rerank(metric: Metric, X: Array, probes: Array, rows: Array, out: Output) -> None:
     """Give each candidate its exact distance. `rows` and `out` are flat, probe after probe."""
-    depth, width, line = len(rows) // len(probes), X.shape[1], 64 // X.itemsize
+    depth, width = len(rows) // len(probes), X.shape[1]
     lead = minimum(1 + _AHEAD_BYTES // (width * X.itemsize), 16)
+    for i in range(minimum(lead, len(rows))):
+        _ask_for(X, rows[i])
     for p in range(len(probes)):
         summary = metric.summary(probes[p])
         for i in range(p * depth, (p + 1) * depth):
-            ahead = rows[minimum(i + lead, len(rows) - 1)]
-            for j in range(0 if ahead == NO_ROW else minimum(width // line + 1, 64)):
-                prefetch(X, ahead * width + j * line)
+            _ask_for(X, rows[i + lead] if i + lead < len(rows) else NO_ROW)
             is_real = rows[i] != NO_ROW
             out[i] = metric.distance(X[rows[i]], probes[p], summary) if is_real else math.inf
+
+
+@helper
+def _ask_for(X: Array, row: int) -> None:
+    per_line = LINE // X.itemsize
+    for j in range(0 if row == NO_ROW else minimum(X.shape[1] // per_line + 1, 64)):
+        prefetch(X, row * X.shape[1] + j * per_line)
+
+
+class Reranker(NamedTuple):
+    """The finder (see one_query.py) of an approximate structure, which gives the filler."""
+
+    filler: Any
+    metric: Metric
+    X: Array
+    best: Shortlist
+    candidates: Nearest
+
+    @helper
+    def find(self, probe: Array, nearest: Nearest) -> bool:
+        self.best.clear(0)
+        if not self.filler.fill(probe, self.best):
+            return False
+        rows_of(self.best.keys, len(self.X), self.candidates.rows)
+        rerank(self.metric, self.X, probe, self.candidates.rows[0], self.candidates.distances[0])
+        merge_nearest(
+            nearest.distances, nearest.rows, self.candidates.distances, self.candidates.rows
+        )
+        return True

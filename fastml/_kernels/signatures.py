@@ -24,8 +24,10 @@ def _mixed(word: Any) -> int:
 
 @kernel
 def signs(points: Array, out: Output) -> None:
-    """The side of each hyperplane (Charikar, 2002). `out` comes as zeros, as in the others."""
+    """The side of each hyperplane (Charikar, 2002)."""
     for i in range(len(points)):
+        for slot in range(BITS // SLOT):
+            out[i, slot] = 0
         for j in range(0, BITS, lanes(points)):
             found = bits(load(points, i * BITS + j) > 0)
             for part in range(0, lanes(points), SLOT):
@@ -34,7 +36,7 @@ def signs(points: Array, out: Output) -> None:
 
 @kernel
 def sampled_values(X: Array, columns: Array, out: Output) -> None:
-    """One bit of the value in each sampled column. 0 and 1 always differ."""
+    """One bit of the value in each sampled column. 0 and 1 always differ. `out` comes as zeros."""
     for i in range(len(X)):
         for j in range(BITS):
             half = X[i, unsigned(columns[j])] / 2

@@ -27,3 +27,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Allocate at the start of a cache line, so that no vector load straddles two."""
     buffer = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)
+
+
+def densified(X: Any) -> np.ndarray:
+    if isinstance(X, np.ndarray):
+        return X
+    require_memory(X.shape[0] * X.shape[1] * X.dtype.itemsize, "A dense copy of this sparse matrix")
+    return X.toarray()

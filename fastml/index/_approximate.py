@@ -62,12 +62,19 @@ class ApproximateIndex(Index):
     def _search_segment(self, segment: Segment, probes: Any, k: int, goal: Goal | None) -> Nearest:
         if not isinstance(segment.structure, self._structure):
             return super()._search_segment(segment, probes, k, goal)
-        goal = goal or Goal(self._recall)
-        if segment.size < len(segment.ids):
-            # Hidden rows push the true neighbours further out than the curves have measured.
-            share = segment.size / len(segment.ids)
-            goal = goal._replace(recall=1 - (1 - goal.recall) * share**0.5)
-        return segment.structure.approximately(probes, k, segment.visibility, goal)
+        return segment.structure.approximately(
+            probes, k, segment.visibility, self._aim(segment, goal)
+        )
+
+    def _finder(self, segment: Segment, k: int, goal: Goal | None) -> Any:
+        if not isinstance(segment.structure, self._structure):
+            return super()._finder(segment, k, goal)
+        return segment.structure.finder(k, segment.visibility, self._aim(segment, goal))
+
+    def _aim(self, segment: Segment, goal: Goal | None) -> Goal:
+        """Hidden rows push the true neighbours further out than the curves have measured."""
+        goal, share = goal or Goal(self._recall), segment.size / len(segment.ids)
+        return goal if share == 1 else goal._replace(recall=1 - (1 - goal.recall) * share**0.5)
 
     def calibrate(self, queries: Any) -> None:
         """Measure recall on these queries from now on, and not on the index's own rows.
@@ -88,7 +95,10 @@ class ApproximateIndex(Index):
                 else segment
                 for segment in self._snapshot.segments
             )
-            self._queries, self._snapshot = probes, self._snapshot._replace(segments=segments)
+            self._queries, self._snapshot = (
+                probes,
+                self._snapshot._replace(segments=segments, idle={}),
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         queries = None if self._queries is None else self._layout.build(self._queries).arrays()
@@ -116,6 +126,21 @@ class IVFIndex(ApproximateIndex):
         from fastml._drivers.inverted_file import InvertedFile
 
         return InvertedFile
+
+
+class GraphIndex(ApproximateIndex):
+    """Approximate search of dense rows for queries that come one at a time: a walk through a graph.
+
+    `recall` is the default for searches. See `Index` for the rest of the interface.
+    """
+
+    metrics = IVFIndex.metrics
+
+    @property
+    def _structure(self) -> Any:
+        from fastml._drivers.graph import GraphSearch
+
+        return GraphSearch
 
 
 class LSHIndex(ApproximateIndex):

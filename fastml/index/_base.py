@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +20,12 @@ from fastml._runtime.memory import require_memory
 from fastml.index import _segments
 from fastml.index._ids import PADDING, ascending, check_ids, check_new_ids, some
 from fastml.index._metrics import Metric, find_metric
+from fastml.index._one_query import Session, is_plain, make_parts
 from fastml.index._segments import Layout, Segment, Structure
 
 _K, _RADIUS = params.integer(1), params.real()
 _MOST_EFFORT = 10**6
+_MOST_SESSION_KINDS = 16
 
 # One lock for each index that is being changed. A forked child has no other thread to wait for.
 _writers: dict[int, threading.Lock] = {}
@@ -34,6 +37,7 @@ class Snapshot(NamedTuple):
     segments: tuple[Segment, ...]
     next_id: int
     dtype: np.dtype  # of the widest rows so far
+    idle: dict[tuple, list[Session]]  # by the settings and the form of the query
 
 
 class Rows(NamedTuple):
@@ -95,7 +99,7 @@ class Index(Saveable):
         self._layout = self._layout_for(source.metric, frames.is_sparse(source.X))
         self._metric, self._names, self._books = source.metric, source.names, source.books
         self._n_columns: int = source.X.shape[1]
-        self._snapshot = Snapshot((), 0, source.X.dtype)
+        self._snapshot = Snapshot((), 0, source.X.dtype, {})
         self._insert(
             Rows(self._layout.arrange(source.X, "X"), source.X.dtype), ids, source.is_borrowed
         )
@@ -117,6 +121,9 @@ class Index(Saveable):
 
     def _search_segment(self, segment: Segment, probes: Any, k: int, goal: Goal | None) -> Nearest:
         return segment.structure.nearest(probes, k, segment.visibility)
+
+    def _finder(self, segment: Segment, k: int, goal: Goal | None) -> Any:
+        return segment.structure.finder(k, segment.visibility)
 
     # The public interface
 
@@ -163,11 +170,13 @@ class Index(Saveable):
             Nearest first, and by id where distances tie. If fewer than k rows qualify, the rest
             is inf and -1.
         """
+        if allow is None and (found := self._one(Q, k, recall, effort)):
+            return found
         _K.check("k", k)
         Q, is_vector = _as_rows(Q)
         queries = self._read(Q, "Q")
         distances, ids = self._nearest(queries.matrix, int(k), allow, _goal(recall, effort))
-        distances = distances.astype(self._result_type(queries), copy=False)
+        distances = distances.astype(self._result_type(queries.dtype), copy=False)
         return (distances[0], ids[0]) if is_vector else (distances, ids)
 
     def radius_search(self, Q: Any, radius: float, *, allow: Any = None) -> tuple[Any, Any]:
@@ -182,7 +191,7 @@ class Index(Saveable):
         Q, is_vector = _as_rows(Q)
         queries = self._read(Q, "Q")
         starts, ids, distances = self._within(queries.matrix, radius, allow)
-        distances = distances.astype(self._result_type(queries), copy=False)
+        distances = distances.astype(self._result_type(queries.dtype), copy=False)
         if is_vector:
             return distances, ids
         return results.by_probe(starts, distances), results.by_probe(starts, ids)
@@ -205,7 +214,7 @@ class Index(Saveable):
                 absent = np.setdiff1d(ids, _ids_of(segments, found))
                 raise ValueError(f"These ids are not in the index: {some(absent)}.")
             remaining = _segments.without_rows(segments, found, self._build)
-            self._snapshot = self._snapshot._replace(segments=remaining)
+            self._snapshot = self._snapshot._replace(segments=remaining, idle={})
 
     # The steps behind it, which the neighbour estimators use too
 
@@ -218,8 +227,8 @@ class Index(Saveable):
         columns.check_count(self._n_columns, X.shape[1], owner or type(self).__name__, name)
         return Rows(self._layout.arrange(X, name), X.dtype)
 
-    def _result_type(self, queries: Rows) -> Any:
-        is_narrow = np.promote_types(self._snapshot.dtype, queries.dtype) == np.float32
+    def _result_type(self, dtype: np.dtype) -> Any:
+        is_narrow = np.promote_types(self._snapshot.dtype, dtype).char == "f"
         return np.float32 if is_narrow else np.float64
 
     def _writer(self) -> threading.Lock:
@@ -229,7 +238,7 @@ class Index(Saveable):
         _writers.pop(id(self), None)
 
     def _insert(self, rows: Rows, ids: Any, is_borrowed: bool) -> Array | range:
-        (segments, next_id, dtype), n_rows = self._snapshot, rows.matrix.shape[0]
+        (segments, next_id, dtype, _), n_rows = self._snapshot, rows.matrix.shape[0]
         if len(self) + n_rows > MOST_ROWS:
             raise ValueError(f"An index holds at most {MOST_ROWS:,} rows.")
         if ids is None:
@@ -245,7 +254,9 @@ class Index(Saveable):
             matrix = self._layout.owned(rows.matrix) if is_borrowed else rows.matrix
             dtype = np.promote_types(dtype, rows.dtype) if segments else rows.dtype
             segments = _segments.with_rows(segments, matrix, ids, self._build)
-            self._snapshot = Snapshot(segments, max(next_id, int(segments[-1].ids[-1]) + 1), dtype)
+            self._snapshot = Snapshot(
+                segments, max(next_id, int(segments[-1].ids[-1]) + 1), dtype, {}
+            )
         return ids
 
     def _searched(self, allow: Any, n_results: int) -> Sequence[Segment]:
@@ -254,6 +265,34 @@ class Index(Saveable):
             return segments
         allowed = ascending(check_ids(allow, "allow"))
         return _segments.restricted(segments, allowed, n_results, self._layout.build)
+
+    def _one(
+        self, Q: Any, k: Any, recall: Any = None, effort: Any = None, dtype: Any = None
+    ) -> tuple[Array, Array] | None:
+        """Answer one query by the short route, if it is in a plain form and all goes well."""
+        snapshot = self._snapshot
+        session: Any = None
+        try:
+            key = k, type(k), recall, effort, type(effort), dtype, type(Q), Q.dtype, Q.shape
+            session = snapshot.idle[key].pop()
+        except (AttributeError, TypeError):
+            return None
+        except LookupError:
+            metric = self._metric
+            if metric.has_short_route and is_plain(Q, self._n_columns, self._layout.is_dense):
+                _K.check("k", k)
+                finder_for = partial(self._finder, goal=_goal(recall, effort))
+                parts = make_parts(
+                    snapshot.segments, Q, int(k), metric.finish is np.sqrt, finder_for
+                )
+                session = parts and Session(parts, k, dtype or self._result_type(Q.dtype))
+            if not session:
+                return None
+            if len(snapshot.idle) >= _MOST_SESSION_KINDS:
+                snapshot.idle.clear()
+        found = session.run(Q)
+        snapshot.idle.setdefault(key, []).append(session)
+        return found
 
     def _nearest(
         self, probes: Any, k: int, allow: Any = None, goal: Goal | None = None
@@ -297,13 +336,13 @@ class Index(Saveable):
 
     def _all_rows(self) -> Rows:
         """Return the rows of an index whose ids are all default ones, in their order."""
-        segments, _, dtype = self._snapshot
+        segments, _, dtype, _ = self._snapshot
         parts = [segment.structure.take(slice(None)) for segment in segments]
         return Rows(parts[0] if len(parts) == 1 else _segments.stack(parts), dtype)
 
     def __getstate__(self) -> dict[str, Any]:
         with self._writer():
-            segments, next_id, dtype = self._snapshot
+            segments, next_id, dtype, _ = self._snapshot
             books = {column: list(book) for column, book in self._books.items()}
         segments = tuple(segment.compacted(self._build) for segment in segments)
         return {
@@ -340,7 +379,9 @@ class Index(Saveable):
             if not 0 < size <= MOST_ROWS:
                 raise ValueError(f"it has a segment of {size} rows")
             segments.append(Segment(structure, ids, size))
-        self._snapshot = Snapshot(tuple(segments), int(state["next_id"]), np.dtype(state["dtype"]))
+        self._snapshot = Snapshot(
+            tuple(segments), int(state["next_id"]), np.dtype(state["dtype"]), {}
+        )
 
 
 def _goal(recall: Any, effort: Any) -> Goal | None:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastml._core import frames, params
-from fastml.index._approximate import IVFIndex, LSHIndex
+from fastml.index._approximate import GraphIndex, IVFIndex, LSHIndex
 from fastml.index._base import Index, Source, read_source
 from fastml.index._exact import FlatIndex, InvertedIndex, KDTreeIndex
 from fastml.index._metrics import Metric, find_metric
@@ -17,15 +17,18 @@ def build_index(
     ids: Any = None,
     *,
     p: float | None = None,
+    one_at_a_time: bool = False,
 ) -> Index:
     """Build the kind of index that suits the shape and sparsity of X, the metric and the recall.
 
     `recall` is the share of the true neighbours that searches must find; the default is exact.
+    `one_at_a_time` says that queries will come singly and not in batches.
     See `Index` for the other parameters.
     """
     params.SHARE.check("recall", recall)
+    params.BOOLEAN.check("one_at_a_time", one_at_a_time)
     source = read_source(X, find_metric(metric, p))
-    return build_kind(choose_kind(source, recall), source, ids, recall)
+    return build_kind(choose_kind(source, recall, one_at_a_time), source, ids, recall)
 
 
 def build_kind(kind: type[Index], source: Source, ids: Any, recall: float) -> Index:
@@ -34,14 +37,14 @@ def build_kind(kind: type[Index], source: Source, ids: Any, recall: float) -> In
     return index
 
 
-def choose_kind(source: Source, recall: float) -> type[Index]:
+def choose_kind(source: Source, recall: float, one_at_a_time: bool) -> type[Index]:
     """An approximate kind searches exactly by itself wherever that is faster."""
     metric, (n_rows, n_columns) = source.metric, source.X.shape
     if frames.is_sparse(source.X) or metric.dense is None:
         return LSHIndex if recall < 1 and metric.name == "jaccard" else InvertedIndex
     if suits_tree(metric, n_rows, n_columns):
         return KDTreeIndex
-    for kind in (IVFIndex, LSHIndex) if recall < 1 else ():
+    for kind in (GraphIndex if one_at_a_time else IVFIndex, LSHIndex) if recall < 1 else ():
         if metric.name in kind.metrics:
             return kind
     return FlatIndex

@@ -15,6 +15,8 @@ from fastml.index._segments import Structure
 
 
 class DenseRows:
+    is_dense = True
+
     def __init__(self, metric: Metric, is_sparse: bool, owner: Index) -> None:
         if metric.dense is None or is_sparse:
             what = f"{metric.name} on sparse rows" if is_sparse else f"the metric {metric.name}"
@@ -46,6 +48,8 @@ class TreeRows(DenseRows):
 
 
 class SparseRows:
+    is_dense = False
+
     def __init__(self, metric: Metric, is_sparse: bool, owner: Index) -> None:
         if metric.sparse is None:
             raise ValueError(

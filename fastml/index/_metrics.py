@@ -30,6 +30,11 @@ class Metric(NamedTuple):
     reduce: Callable[[float], float] = _same  # and back
     p: float | None = None
 
+    @property
+    def has_short_route(self) -> bool:
+        """Whether one query can go to the kernels as it is, and needs at most a root after."""
+        return self.name not in ("hamming", "hamming_packed", "haversine", "jaccard", "minkowski")
+
     def read(self, data: Any, name: str, books: Codebooks, learn: bool, is_first: bool) -> Any:
         """Return a checked matrix with the user's columns."""
         if self.name == "hamming":

@@ -32,9 +32,14 @@ class Structure(Protocol):
     def within(self, probes: Any, limit: float, visibility: Visibility) -> Pairs: ...
     def prefers_copy(self, n_allowed: int, n_results: int) -> bool: ...
 
+    def finder(self, k: int, visibility: Visibility) -> Any:
+        """Return the means to answer one query in one call (see one_query.py), or None."""
+
 
 class Layout(Protocol):
     """Makes exact structures of one type."""
+
+    is_dense: bool
 
     def arrange(self, X: Any, name: str) -> Any:
         """Return checked rows in the form that the structure takes."""

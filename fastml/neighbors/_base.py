@@ -30,6 +30,7 @@ SEARCH_RULES: Mapping[str, params.Rule] = {
     ),
     "n_jobs": params.N_JOBS,
     "recall": params.SHARE,
+    "one_at_a_time": params.BOOLEAN,
 }
 
 
@@ -50,8 +51,9 @@ class NeighborsBase(Estimator):
         metric_params: dict[str, Any] | None,
         n_jobs: int | None,
         recall: float,
+        one_at_a_time: bool,
     ) -> None:
-        self.recall = recall
+        self.recall, self.one_at_a_time = recall, one_at_a_time
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.metric, self.p, self.metric_params = metric, p, metric_params
 
@@ -65,7 +67,7 @@ class NeighborsBase(Estimator):
 
     def _build(self, source: Source, owned: bool = False) -> Index:
         """Unless the rows must be owned, keep a reference to X, as scikit-learn does."""
-        kind = choose_kind(source, self.recall)
+        kind = choose_kind(source, self.recall, self.one_at_a_time)
         if kind is KDTreeIndex and self.algorithm == "brute":
             kind = FlatIndex
         elif kind is FlatIndex and self.algorithm == "kd_tree" and source.metric.suits_trees:
@@ -119,6 +121,8 @@ class NeighborsBase(Estimator):
 
     def _search(self, index: Index, X: Any, k: int, name: str = "X") -> tuple[Array, Array]:
         """Return distances and rows. With X=None, a training row is not its own neighbour."""
+        if getattr(X, "ndim", 0) == 2 and (found := index._one(X, k, dtype=np.float64)):
+            return found
         is_own = X is None
         with jobs_context(self.n_jobs):
             queries = self._rows(index, X, name).matrix

@@ -129,12 +129,15 @@ class KNeighborsClassifier(_Voting, FixedK):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 1.0,
+        one_at_a_time: bool = False,
         tie_break: str = "lowest",
         random_state: Any = None,
     ) -> None:
         self.n_neighbors, self.weights = n_neighbors, weights
         self.tie_break, self.random_state = tie_break, random_state
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
+        self._set_search(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
+        )
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Add a copy of these examples. New classes may appear at any time, or be named ahead."""
@@ -218,12 +221,15 @@ class KNeighborsClassifierCV(_Voting, ChosenK):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 1.0,
+        one_at_a_time: bool = False,
         tie_break: str = "lowest",
         random_state: Any = None,
     ) -> None:
         self.max_neighbors, self.weights = max_neighbors, weights
         self.tie_break, self.random_state = tie_break, random_state
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
+        self._set_search(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
+        )
 
     def _score_each_k(
         self, fitted: dict[str, Any], distances: Array, rows: Array, y_val: Any

@@ -54,9 +54,12 @@ class KNeighborsRegressor(_Averaging, FixedK):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 1.0,
+        one_at_a_time: bool = False,
     ) -> None:
         self.n_neighbors, self.weights = n_neighbors, weights
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
+        self._set_search(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
+        )
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add a copy of these examples."""
@@ -106,9 +109,12 @@ class KNeighborsRegressorCV(_Averaging, ChosenK):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 1.0,
+        one_at_a_time: bool = False,
     ) -> None:
         self.max_neighbors, self.weights = max_neighbors, weights
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
+        self._set_search(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
+        )
 
     def _score_each_k(
         self, fitted: dict[str, Any], distances: Array, rows: Array, y_val: Any

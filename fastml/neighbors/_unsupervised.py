@@ -42,6 +42,8 @@ class NearestNeighbors(_Unsupervised):
         The most threads to use. The default is all.
     recall : float
         The share of the true k nearest that must be found. Below 1, the index may be approximate.
+    one_at_a_time : bool
+        Whether queries will come singly. An approximate index is then a graph.
 
     Attributes
     ----------
@@ -70,9 +72,12 @@ class NearestNeighbors(_Unsupervised):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 1.0,
+        one_at_a_time: bool = False,
     ) -> None:
         self.n_neighbors, self.radius = n_neighbors, radius
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
+        self._set_search(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
+        )
 
     def _default_radius(self) -> float | None:
         return self.radius
@@ -104,9 +109,12 @@ class KNeighborsTransformer(Transformer, _Unsupervised):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 1.0,
+        one_at_a_time: bool = False,
     ) -> None:
         self.mode, self.n_neighbors = mode, n_neighbors
-        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs, recall)
+        self._set_search(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
+        )
 
     def transform(self, X: Any) -> Any:
         """Return a sparse matrix of shape (n_samples, n_samples_fit_)."""
