@@ -139,6 +139,19 @@ def test_weights_and_batches_give_the_fit_of_repeated_rows(wrap, standardize, d,
         assert_allclose(model.mean_, wanted.mean_)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("k", [1, 11, 20, 33])
+def test_coordinates_of_many_rows(dtype, k, rng):
+    X = (rng.normal(size=(203, 37)) + 1e4).astype(dtype)
+    model = PCA(k).fit(X.astype(float))
+    wanted = (X - model.mean_) @ model.components_.T
+    assert_allclose(model.transform(X), wanted, atol=100 * np.finfo(dtype).eps)
+    X[200, 36] = np.nan
+    with pytest.raises(ValueError, match="row 200, column 36"):
+        model.transform(X)
+
+
 def test_whitening_leaves_a_component_without_variance_at_zero(rng):
     X = rng.normal(size=(50, 2))
     Z = PCA(whiten=True).fit_transform(np.c_[X, X.sum(1)])

@@ -48,18 +48,18 @@ def factor_analysis(X: Any, weights: Array | None, k: int | None, options: Optio
     def correlate(vectors: Array) -> Array:
         return (operand.normal(vectors) if gram is None else gram @ vectors) / weight
 
-    # Start from probabilistic PCA (Tipping and Bishop, 1999).
     squares, axes = singular.decompose(operand, k, gram)
-    values, n_left = squares[:k] / weight, varies.sum() - k
-    level = (varies.sum() - values.sum()) / n_left if n_left > 0 else values[varies.sum() - 1] / 2
-    level = max(level, _LEAST_NOISE)
-    loadings = axes[:, :k] * np.sqrt(np.maximum(values - level, values / 100)) * varies[:, None]
-    noise = np.full(width, level)
-    if options.first_noise is not None:
-        noise = np.maximum(options.first_noise / scales**2, _LEAST_NOISE)
+    starts = [_pca_start(squares[:k] / weight, axes[:, :k], varies)]
     with blas.one_thread():
-        start = np.column_stack([loadings, np.log(np.where(varies, noise, 1))])
-        state, history, converged = _climb(_Steps(correlate, varies, weight), start, options)
+        if options.first_noise is not None:
+            noise = np.maximum(options.first_noise / scales**2, _LEAST_NOISE)
+            starts[0][:, -1] = np.log(noise) * varies
+        elif gram is not None and k < varies.sum() and width <= singular.SMALL:
+            starts.append(_residual_start(gram / weight, k, varies))
+        runs = [_climb(_Steps(correlate, varies, weight), start, options) for start in starts]
+        # Rounding must not choose between runs that reached the same peak.
+        is_better = runs[-1][1][-1] > runs[0][1][-1] + max(options.tol, 1e-6)
+        state, history, converged = runs[-1 if is_better else 0]
         loadings = _rotated(state[:, :-1], np.exp(state[:, -1]), options.rotation)
         scaled = loadings / np.exp(state[:, -1])
         regression = np.linalg.solve(np.eye(k) + scaled @ loadings.T, scaled) / scales
@@ -67,6 +67,24 @@ def factor_analysis(X: Any, weights: Array | None, k: int | None, options: Optio
     log_volume = np.log(np.where(varies, variances, noise)).sum() + width * math.log(math.tau)
     history = [each - weight * float(log_volume) / 2 for each in history]
     return Factors(mean, loadings * scales, noise, regression, history, converged)
+
+
+def _pca_start(values: Array, axes: Array, varies: Array) -> Array:
+    """Probabilistic PCA (Tipping and Bishop, 1999), which has the same noise in all columns."""
+    count, n_left = varies.sum(), varies.sum() - len(values)
+    noise = (count - values.sum()) / n_left if n_left > 0 else values[count - 1] / 2
+    noise = max(noise, _LEAST_NOISE)
+    loadings = axes * np.sqrt(np.maximum(values - noise, values / 100))
+    return np.column_stack([loadings, np.full(len(axes), math.log(noise))]) * varies[:, None]
+
+
+def _residual_start(correlation: Array, k: int, varies: Array) -> Array:
+    """Noise in proportion to what the other columns leave unexplained (Joreskog, 1967)."""
+    precision = np.linalg.inv(correlation + 1e-8 * np.eye(len(correlation)))
+    roots = np.sqrt((1 - k / 2 / varies.sum()) / precision.diagonal())
+    values, axes = singular.eigenpairs(correlation / roots / roots[:, None])
+    loadings = roots[:, None] * axes[:, :k] * np.sqrt(np.maximum(values[:k] - 1, 0.01))
+    return np.column_stack([loadings, 2 * np.log(roots)]) * varies[:, None]
 
 
 class _Steps(NamedTuple):

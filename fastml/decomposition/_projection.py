@@ -11,6 +11,7 @@ from fastml._core.matrices import check_matrix, densified
 from fastml._core.roles import Transformer
 from fastml._core.targets import check_weights
 from fastml._drivers import linear
+from fastml._drivers.coordinates import coordinates
 from fastml._drivers.low_rank import LowRankGaussian
 from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
@@ -45,13 +46,9 @@ class Projection(Transformer):
     def transform(self, X: Any) -> Any:
         """Return the coordinates of each row."""
         rows = self._check_like_fit(X, scan=False)
-        coef, centre = self._coefficients()
+        out = coordinates(rows, *self._coefficients())
         # A bad value shows in the result, which is smaller to search than X.
-        is_single = rows.dtype == np.float32 and len(coef) > 0 and 1e-20 < np.abs(coef).max() < 1e20
-        out = np.empty((rows.shape[0], 0), rows.dtype)
-        if len(coef):
-            out = linear.scores(rows, coef, centre=centre, dtype=rows.dtype, single=is_single)
-        if count_outside(out.reshape(-1), 1e100, 1) or not len(coef):
+        if count_outside(out.reshape(-1), 1e100, 1) or not out.size:
             check_matrix(X)
         return self._as_output(out, X)
 
@@ -59,10 +56,10 @@ class Projection(Transformer):
         """Fit, and return the coordinates of each row."""
         return self.fit(X, y, sample_weight).transform(X)
 
-    def _restore(self, coordinates: Any, axes: Array, mean: Any) -> Array:
+    def _restore(self, X: Any, axes: Array, mean: Any) -> Array:
         if len(axes) == 0:
-            return np.tile(mean, (len(coordinates), 1))
-        Z = densified(check_matrix(coordinates))
+            return np.tile(mean, (len(X), 1))
+        Z = densified(check_matrix(X))
         if Z.shape[1] != len(axes):
             raise ValueError(f"X has {Z.shape[1]} columns, and there are {len(axes)} components.")
         return linear.scores(Z, axes.T, mean, dtype=Z.dtype)
