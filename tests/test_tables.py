@@ -84,6 +84,7 @@ def test_new_values_and_empty_columns_are_never_a_crash(cls, tmp_path):
     [
         ([1.5, "?"], None, r"Column 'x' of X mixes numbers with values like '\?'"),
         ([1.5, np.inf], None, "infinity in row 1, column 'x'"),
+        ([1j, 2], None, "Complex.*Column 'x'"),
         ([1.5, 2], ["a", "b"], "Column 'x' of X held numbers"),
         (["1", "5+"], [1, 1], "Column 'x' of X held '1' in fit, and now 1"),
         ([True, False], ["true", "false"], "Use one type"),

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from .. import data
+from .. import contestants, data
 from . import SKLEARN, workload
 from .trees import adult, job, topics
 
@@ -19,6 +19,25 @@ def clouds(n, d, k, dtype="f8"):
 def levels(n, d, k):
     X, y = clouds(n, d, k)
     return (2 * X + 4).clip(0, 8).astype(int), y
+
+
+def mixed(library):
+    """scikit-learn has no such model. Its nearest is GaussianNB after an encoder."""
+    X, y = adult()
+    if library == "fastml":
+        model = contestants.estimator(library, "naive_bayes.MixedNB")
+    else:
+        from sklearn import compose, naive_bayes, pipeline, preprocessing
+
+        codes = preprocessing.OrdinalEncoder(encoded_missing_value=-1)
+        text = list(X.select_dtypes(exclude="number"))
+        encoder = compose.make_column_transformer((codes, text), remainder="passthrough")
+        model = pipeline.make_pipeline(encoder, naive_bayes.GaussianNB())
+    rows, held = slice(-10_000), slice(-10_000, None)
+    return (
+        lambda: model.fit(X[rows], y[rows]).predict_proba(X[rows]),
+        lambda _: 1 - model.score(X[held], y[held]),
+    )
 
 
 def bayes(make, name, method="fit predict_proba", **options):
@@ -49,5 +68,5 @@ WORKLOADS = {
     "categorical NB, 100 rows": bayes(
         partial(levels, 100, 8, 3), "CategoricalNB", min_categories=9
     ),
-    "mixed NB, adult": bayes(adult, "MixedNB", peer="naive_bayes.GaussianNB"),
+    "mixed NB, adult": workload(mixed, peers=SKLEARN),
 }

@@ -53,39 +53,28 @@ def as_codes(X):
 class _Ydf:
     """Its forest, set to grow full trees as scikit-learn's does."""
 
-    def __init__(self, is_classifier, n_estimators):
-        self.is_classifier, self.n_trees = is_classifier, n_estimators
+    def __init__(self, n_trees):
+        self.n_trees = n_trees
 
     @staticmethod
-    def _columns(X):
-        return dict(X.items()) if hasattr(X, "items") else {f"x{j}": c for j, c in enumerate(X.T)}
+    def _table(X):
+        import pandas as pd
+
+        return pd.DataFrame(X).rename(columns=str)
 
     def fit(self, X, y):
-        import pandas as pd
         import ydf
 
         self.classes, codes = np.unique(y, return_inverse=True)
+        full = {"max_depth": -1, "min_examples": 1, "compute_oob_performances": False}
         learner = ydf.RandomForestLearner(
-            "y",
-            task=ydf.Task.CLASSIFICATION if self.is_classifier else ydf.Task.REGRESSION,
-            num_trees=self.n_trees,
-            num_candidate_attributes=0 if self.is_classifier else -1,
-            max_depth=-1,
-            min_examples=1,
-            compute_oob_performances=False,
-            num_threads=contestants.CORES,
+            "y", num_trees=self.n_trees, num_threads=contestants.CORES, **full
         )
-        table = pd.DataFrame(self._columns(X) | {"y": codes if self.is_classifier else y})
-        self.model = learner.train(table, verbose=0)
+        self.model = learner.train(self._table(X).assign(y=codes), verbose=0)
         return self
 
     def predict(self, X):
-        import pandas as pd
-
-        table = pd.DataFrame(self._columns(X))
-        if self.is_classifier:
-            return self.classes[self.model.predict_class(table).astype(int)]
-        return self.model.predict(table)
+        return self.classes[self.model.predict_class(self._table(X)).astype(int)]
 
 
 def job(make, path, method, library, n_rows=None, frame=None, peer=None, **params):
@@ -96,7 +85,7 @@ def job(make, path, method, library, n_rows=None, frame=None, peer=None, **param
     elif frame and library == "fastml":
         X = __import__(frame).from_pandas(X)
     if library == "ydf":
-        model = _Ydf("Classifier" in path, params["n_estimators"])
+        model = _Ydf(params["n_estimators"])
     else:
         if "Forest" in path and (n_rows or len(y) - _HELD) > 100:
             params["n_jobs"] = -1
@@ -146,9 +135,9 @@ WORKLOADS = {
         _MAIN, _FOREST, "fit", n_estimators=50, targets=(2, 10)
     ),
     "forest fit, 100 trees, adult": forest(adult, _FOREST, "fit", n_estimators=100),
-    "forest fit, 20 trees, Fashion-MNIST": forest(fashion, _FOREST, "fit", n_estimators=20),
-    "forest fit, regression, 20 trees, 50k x 20": forest(
-        partial(curve, 50_000, 20), _REGRESSOR, "fit", n_estimators=20
+    "forest fit, 20 trees, Fashion-MNIST": workload(job, fashion, _FOREST, "fit", n_estimators=20),
+    "forest fit, regression, 20 trees, 50k x 20": workload(
+        job, partial(curve, 50_000, 20), _REGRESSOR, "fit", n_estimators=20
     ),
     "forest fit, 20 trees, 10k documents": tree(_TEXT, _FOREST, "fit", n_estimators=20),
     "forest fit, 100 rows": workload(job, partial(classes, 100, 8), _FOREST, "fit"),

@@ -16,6 +16,7 @@ NUMBERS, DATES, DURATIONS, CATEGORIES = "numbers", "dates", "durations", "catego
 MIXED, NOTHING = "numbers and other values", "nothing"
 
 TIME_TYPES = {DATES: "M8[us]", DURATIONS: "m8[us]"}
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 # Up to this many rows, a dict finds the distinct values sooner than a library call starts.
 _FEW_ROWS = 500
 
@@ -28,7 +29,7 @@ def as_table(data: Any, name: str, least_rows: int) -> Any:
         if table.ndim == 1 and any(isinstance(row, list | tuple | np.ndarray) for row in table):
             raise ValueError(f"{name} must be rectangular, and its rows differ in length.")
     elif table is None:
-        table = np.asanyarray(data)
+        table = np.asarray(data) if isinstance(data, np.matrix) else np.asanyarray(data)
     check_shape(table.shape, name, least_rows)
     return table
 
@@ -79,7 +80,7 @@ class Column:
         by_dtype = {"M": DATES, "m": DURATIONS} | dict.fromkeys("biuf", NUMBERS)
         is_object = self.values.dtype == object
         self.kind = by_dtype.get(self.values.dtype.kind, CATEGORIES)
-        self.kind = _kind_of_objects(self.values) if is_object else self.kind
+        self.kind = _kind_of_objects(self.values, title) if is_object else self.kind
 
     def array(self) -> Array:
         return self.values
@@ -156,17 +157,16 @@ def _naive(value: Any) -> Any:
     return value.astimezone(datetime.UTC).replace(tzinfo=None) if is_aware else value
 
 
-def _kind_of_objects(values: Array) -> str:
+def _kind_of_objects(values: Array, title: str) -> str:
     types = {kind for kind in set(map(type, values)) if kind.__name__ not in _MISSING_TYPES}
     if any(issubclass(kind, float | np.floating) for kind in types) and len(types) > 1:
         types = {type(value) for value in values if not frames.is_missing(value)}
+    if any(issubclass(kind, complex | np.complexfloating) for kind in types):
+        raise ValueError(f"Complex data not supported: {title} holds some.")
     kinds = set(map(_kind_of_type, types))
     if len(kinds) > 1:
         return MIXED if NUMBERS in kinds else CATEGORIES
     return kinds.pop() if kinds else NOTHING
-
-
-_MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 
 
 def _kind_of_type(kind: type) -> str:

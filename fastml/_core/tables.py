@@ -11,7 +11,7 @@ import numpy as np
 from fastml._core import columns, frames
 from fastml._core.categories import Codebooks
 from fastml._core.estimator import Estimator
-from fastml._core.matrices import LARGEST_VALUE, check_matrix
+from fastml._core.matrices import check_matrix
 from fastml._core.raw_columns import (
     CATEGORIES,
     MIXED,
@@ -22,6 +22,7 @@ from fastml._core.raw_columns import (
     as_table,
     each_column,
 )
+from fastml._kernels.checks import LARGEST_VALUE
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 

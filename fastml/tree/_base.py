@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastml._core import params, targets
-from fastml._core.matrices import LARGEST_VALUE
 from fastml._core.roles import Classifier, Regressor, as_columns, check_outputs
 from fastml._core.tables import Table, TableEstimator
+from fastml._kernels.checks import LARGEST_VALUE
 from fastml._runtime.kinds import Array
 
 if TYPE_CHECKING:
