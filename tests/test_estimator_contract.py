@@ -27,6 +27,7 @@ from sklearn.utils._test_common.instance_generator import PER_ESTIMATOR_XFAIL_CH
 from support import ESTIMATORS, answers, make
 
 import fastml
+from fastml._core.matrices import check_matrix
 from fastml.cluster import KMeans
 from fastml.neighbors import KNeighborsClassifier
 
@@ -244,6 +245,18 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(cls, data):
             ):
                 call(spoilt)
     assert pickle.dumps(model) == before
+
+
+@pytest.mark.kernels
+def test_a_large_sparse_matrix_is_checked_like_a_small_one(rng):
+    X = rng.integers(1, 9, (30_000, 4)).astype(float)
+    for given in sp.csr_array(X), split_entries(X), sp.csr_array(X[:, ::-1])[:, ::-1]:
+        assert_array_equal(check_matrix(given).data, X.ravel())
+    for part, at, value in ("indices", -1, 4), ("indices", 40, -1), ("indptr", 9, 10**7):
+        spoilt = sp.csr_array(X)
+        getattr(spoilt, part)[at] = value
+        with pytest.raises(ValueError, match="malformed"):
+            check_matrix(spoilt)
 
 
 @every_estimator

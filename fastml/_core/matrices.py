@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core import frames
-from fastml._kernels.checks import LARGEST_VALUE, count_outside
+from fastml._kernels.checks import LARGEST_VALUE, count_disorder, count_outside
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import densified as densified
 from fastml._runtime.memory import require_memory
@@ -143,6 +143,16 @@ def _check_sparse(data: Any, name: str, if_missing: str | None, least_rows: int)
     return X
 
 
+def _is_canonical(X: Any) -> bool:
+    """One threaded pass, where SciPy's checks take three."""
+    starts, columns = (np.require(part, None, ["C", "A"]) for part in (X.indptr, X.indices))
+
+    def count(rows: slice) -> int:
+        return count_disorder(starts[rows.start : rows.stop + 1], columns, X.shape[1])
+
+    return not any(run_blocks(count, X.shape[0], 2 + 0.3 * X.nnz / X.shape[0]))
+
+
 def _sound_csr(data: Any, name: str) -> Any:
     """Return a new CSR array. SciPy's own conversions trust the indices, so those come first."""
     import scipy.sparse as sp
@@ -151,6 +161,9 @@ def _sound_csr(data: Any, name: str) -> Any:
         if data.format in ("csr", "csc", "bsr"):
             kind = getattr(sp, f"{data.format}_array")
             data = kind((data.data, data.indices, data.indptr), data.shape)
+            if data.format == "csr" and data.nnz > 100_000 and _is_canonical(data):
+                data.has_canonical_format = True
+                return data
             data.check_format(full_check=True)
             if data.nnz == 0 and data.indptr.any():
                 raise ValueError("index pointer values must form a non-decreasing sequence")
