@@ -46,16 +46,17 @@ def test_delong_agrees_with_placements_by_midranks(n, decimals, rng):
     ranks = stats.rankdata(scores)
     placements = [(ranks[own] - stats.rankdata(scores[own])) / (~own).sum() for own in (y, ~y)]
     area, error = placements[0].mean(), np.hypot(*map(stats.sem, placements))
-    assert_allclose(roc_auc_interval(y, scores, 0.9), stats.norm.interval(0.9, area, error))
+    usual = roc_auc_interval(y, scores, 0.9, method="normal")
+    assert_allclose(usual, stats.norm.interval(0.9, area, error))
     odds = stats.norm.interval(0.9, special.logit(area), error / area / (1 - area))
-    assert_allclose(roc_auc_interval(y, scores, 0.9, method="logit"), special.expit(odds))
+    assert_allclose(roc_auc_interval(y, scores, 0.9), special.expit(odds))
 
 
 @pytest.mark.parametrize(
     ("method", "sizes", "area", "confidence"),
     [
         ("normal", (150, 300), 0.75, 0.95),
-        ("normal", (200, 200), 0.6, 0.8),
+        ("logit", (200, 200), 0.6, 0.8),
         ("logit", (30, 60), 0.9, 0.95),
     ],
 )

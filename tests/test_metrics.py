@@ -250,6 +250,8 @@ def test_errors_on_raw_numbers():
         ("roc_curve", (["a", "b"], [1, 2]), {"pos_label": 1}, "pos_label"),
         ("roc_curve", ([0, 1], [1, 2]), {"sample_weight": [1, -1]}, "negative"),
         ("accuracy_score", (["0", "1"], [0, 1]), {}, "one type"),
+        ("accuracy_score", (np.array([0, 1], "M8[D]"), [0, 1]), {}, "one type"),
+        ("r2_score", ([0, 1e170], [0, 1.1e170]), {}, "past the limit"),
         ("accuracy_score", ([0, 1], [0.2, 0.9]), {}, "continuous"),
         ("accuracy_score", ([0, 1], np.eye(2)), {}, "outputs"),
         ("f1_score", ([0, 1, 2], [0, 1, 2]), {}, "multiclass"),

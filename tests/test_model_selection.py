@@ -29,6 +29,11 @@ def test_a_seed_gives_scikit_learns_split(options, rng):
     assert_equal(train_test_split(*arrays, random_state=3, **options), wanted)
 
 
+def test_shares_that_add_up_to_one_use_every_row():
+    train, test = train_test_split(range(100), train_size=0.93, test_size=0.07, random_state=2**40)
+    assert sorted(train + test) == list(range(100))
+
+
 def test_each_part_has_the_type_that_was_given():
     values = np.arange(1, 9)
     frame = pd.DataFrame({"a": values}, index=values[::-1])

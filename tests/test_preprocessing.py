@@ -142,7 +142,10 @@ def test_imputer_names_what_it_drops_and_what_it_cannot_do():
         filled = SimpleImputer().fit_transform(pd.DataFrame({"a": [1, None, 3], "b": None}))
     assert filled.tolist() == [[1], [2], [3]]
     assert SimpleImputer(missing_values="?").fit_transform([[1], ["?"], [None], [3]]).sum() == 8
-    with pytest.raises(ValueError, match="Column 'town'"):
-        SimpleImputer().fit(pd.DataFrame(COLUMNS))
+    mixed = pd.DataFrame({"a": np.float32([1, -9.9]), "b": [-9.9, 2]})
+    assert SimpleImputer(missing_values=-9.9).fit_transform(mixed).tolist() == [[1, 2], [1, 2]]
+    for marker in np.nan, "?":
+        with pytest.raises(ValueError, match="Column 'town'"):
+            SimpleImputer(missing_values=marker).fit(pd.DataFrame(COLUMNS))
     with pytest.raises(ValueError, match="dense"):
         SimpleImputer(missing_values=0).fit(sp.eye_array(3))

@@ -35,7 +35,7 @@ def test_clusters_of_any_sizes_across_strips(sizes, is_sparse):
 def test_many_small_clusters_and_precomputed_distances(rng):
     X, labels = rng.normal(size=(400, 150)), rng.integers(200, size=400)
     assert_allclose(silhouette_samples(X, labels), exact(X, labels), atol=1e-12)
-    got = silhouette_samples(cdist(X, X), labels, metric="precomputed")
+    got = silhouette_samples(cdist(X, X) - 1e-15, labels, metric="precomputed")
     assert_allclose(got, exact(X, labels), atol=1e-12)
 
 

@@ -78,6 +78,10 @@ class Estimator(Saveable):
         """Say which metadata scikit-learn's routing should pass to `fit`."""
         return self._request("fit", aliases)
 
+    def set_partial_fit_request(self, **aliases: bool | str | None) -> Self:
+        """Say which metadata scikit-learn's routing should pass to `partial_fit`."""
+        return self._request("partial_fit", aliases)
+
     def set_score_request(self, **aliases: bool | str | None) -> Self:
         """Say which metadata scikit-learn's routing should pass to `score`."""
         return self._request("score", aliases)

@@ -37,6 +37,9 @@ def read_pair(y_true: Any, y_pred: Any) -> tuple[Any, Any]:
             f"y_true has {np.size(truth[0])} outputs, and the predictions have "
             f"{np.size(predicted[0])}."
         )
+    kinds = {truth.dtype.kind, predicted.dtype.kind}
+    if kinds & set("mM") and kinds & set("biuf"):
+        raise ValueError(f"y_true holds {truth.dtype}, and y_pred {predicted.dtype}. Use one type.")
     for given, made in zip(truth[:1].reshape(-1, 1), predicted[:1].reshape(-1, 1), strict=True):
         targets.check_same_kind(made, given, "y_true")
     return truth, predicted

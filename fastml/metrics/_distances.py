@@ -45,9 +45,10 @@ def silhouettes(X: Any, codes: Array, metric: Any, options: dict[str, Any]) -> A
 
 
 def _not_negative(distances: Array) -> Array:
-    if (lowest := distances.min()) < 0:
+    lowest, rounding = distances.min(), 100 * np.finfo(distances.dtype).eps
+    if lowest < 0 and lowest < -rounding * distances.max():
         raise ValueError(f"A precomputed distance must not be negative, but one is {lowest}.")
-    return distances
+    return np.maximum(distances, 0) if lowest < 0 else distances
 
 
 def _by_rows(X: Array, metric: Any, options: dict[str, Any]) -> Any:

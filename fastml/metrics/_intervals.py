@@ -55,7 +55,7 @@ def roc_auc_interval(
     confidence: float = 0.95,
     *,
     pos_label: Any = None,
-    method: str = "normal",
+    method: str = "logit",
 ) -> Interval:
     """Return (low, high) for the area under the ROC curve, from DeLong's variance.
 
@@ -64,12 +64,12 @@ def roc_auc_interval(
     y_true, y_score, pos_label
         As for `roc_curve`. Each class needs at least two rows.
     confidence : float
-    method : "normal" or "logit"
-        The area +- z standard errors, or the same on the scale of log-odds, which covers better
-        where a class has few rows and the area is near 1.
+    method : "logit" or "normal"
+        The area +- z standard errors, on the scale of log-odds or as it is. The second is the usual
+        form, and too narrow where a class has few rows and the area is near 1.
     """
     CONFIDENCE.check("confidence", confidence)
-    params.one_of("normal", "logit").check("method", method)
+    params.one_of("logit", "normal").check("method", method)
     ranked = Scored(y_true, y_score, None).binary(pos_label)
     if min(ranked[0].total, ranked[1].total) < 2:
         raise ValueError(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core import params, targets
+from fastml._core import params
+from fastml._core.matrices import check_matrix
 from fastml._core.roles import as_columns, explained_shares
 from fastml._drivers.errors import Errors, sum_errors
 from fastml._runtime.kinds import Array
@@ -75,9 +76,9 @@ def _errors(y_true: Any, y_pred: Any, sample_weight: Any, spreads: bool = False)
             f"y_true has {truth.shape[1]} outputs, and the predictions have {predicted.shape[1]}."
         )
     errors = sum_errors(truth, predicted, read_weights(sample_weight, len(truth)), spreads=spreads)
-    if not np.isfinite(errors.squares).all():  # only now is it worth looking for the row to name
-        targets.check_values(truth, len(truth), "This metric", "y_true")
-        targets.check_values(predicted, len(truth), "This metric", "y_pred")
+    if not np.isfinite(errors.squares + errors.spreads).all():  # only now look for the row to name
+        for values, name in (truth, "y_true"), (predicted, "y_pred"):
+            check_matrix(values, name, if_missing="Drop such rows.")
     return errors
 
 

@@ -74,7 +74,8 @@ def _sizes(n_rows: int, train_size: Any, test_size: Any) -> tuple[int, int]:
     if train_size is None and test_size is None:
         test_size = 0.25
     n_train, n_test = count(train_size, math.floor), count(test_size, math.ceil)
-    n_train = n_rows - n_test if train_size is None else n_train
+    are_complements = train_size is None or (test_size is not None and train_size + test_size == 1)
+    n_train = n_rows - n_test if are_complements else n_train
     n_test = n_rows - n_train if test_size is None else n_test
     if min(n_train, n_test) < 1 or n_train + n_test > n_rows:
         raise ValueError(
@@ -87,7 +88,8 @@ def _sizes(n_rows: int, train_size: Any, test_size: Any) -> tuple[int, int]:
 def _permutation(n_rows: int, random_state: Any) -> Array:
     """RandomState's stream never changes, so a seed means one split in every release of NumPy."""
     if isinstance(random_state, int | np.integer):
-        random_state = np.random.RandomState(random_state)
+        is_short = random_state < 2**32
+        random_state = (np.random.RandomState if is_short else np.random.default_rng)(random_state)
     return (random_state or np.random).permutation(n_rows)
 
 
