@@ -25,8 +25,6 @@ _STEP_COST, _CHEAP = 100_000, 1_000_000
 # The most numbers in the factors of a Hessian, unless Newton's method is asked for by name.
 _MOST_FACTORS = 2**23
 _MEMORY, _STEPS_AN_ITERATION = 10, 25
-# The rows that a sample draws for each parameter, at the least.
-_ROWS_A_PARAMETER = 30
 # An objective that has fallen to this share of the null model's is as good as zero.
 _VANISHED = 1e-13
 _MOST_PRECISION = 1e12
@@ -54,7 +52,9 @@ class _Guide:
         self.problem, self.solver, size = problem, solver, math.prod(problem.shape)
         self.pass_cost = _STEP_COST + problem.n_rows * problem.row_cost + 40 * size
         scaling, blocks, whole = glm_curvature.details(problem)
-        self.n_drawn = max(_ROWS_A_PARAMETER * size, self.pass_cost / 3 / whole.cost_per_row)
+        # A sample has 30 rows for each parameter: fewer where they are dear, more where cheap.
+        for_a_pass = self.pass_cost / whole.cost_per_row
+        self.n_drawn = max(6 * size, min(30 * size, 2 * for_a_pass), for_a_pass / 3)
         self.taxes = glm_steps.taxes_of(problem) if problem.model.l1 else None
         fits = size**2 <= _MOST_FACTORS, size * problem.shape[1] <= _MOST_FACTORS
         self.choices = [scaling]

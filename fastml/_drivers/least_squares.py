@@ -76,7 +76,7 @@ def summarise(data: Data, is_final: bool = True) -> Totals:
         weights.sum(keepdims=True), np.hstack(anchors)[None], np.hstack(shifts), NO_SCATTER
     )
     rows = np.empty((n_rows, means.anchors.shape[1]))
-    run_blocks(lambda block: _centre(data, means, block, rows[block]), n_rows, 40.0 * width)
+    run_blocks(lambda block: _centre(data, means, block, rows[block]), n_rows, 2.0 * width)
     return Totals(means, rows, width, precision)
 
 
@@ -243,7 +243,12 @@ def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
     rows, width = totals.any_root(data.centred), totals.n_columns
     if rows.size < _FEW_VALUES:
         return None
-    products, coef = rows[:, :width] @ rows[:, :width].T, np.empty((width, len(alphas)))
+    with blas.one_thread():
+        size = len(rows) ** 2
+        products = sum_blocks(
+            lambda part: (rows[:, part] @ rows[:, part].T,), width, size / 50, size
+        )[0]
+    coef = np.empty((width, len(alphas)))
     # Centred rows add up to zero. Filling that gap in the products changes no solution.
     gap = np.append([0.0] * (not data.centred), np.sqrt(data.weights_of(slice(None))))
     products += np.outer(gap, gap * products.diagonal().mean() / (gap @ gap))

@@ -5,22 +5,21 @@ variables, takes steps that cannot overshoot, and slows down whenever the object
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastml._drivers import linear
 from fastml._drivers.sgd_columns import Columns, tally
+from fastml._drivers.sgd_epochs import Job, Run, Settings
 from fastml._drivers.sparse_rows import used_columns
 from fastml._kernels import sgd, sgd_losses
-from fastml._kernels.sgd import ABOVE, BELOW, COEF, DECAY, LAG, MASS, STEP, TAX
-from fastml._kernels.sparse import as_csr
+from fastml._kernels.sgd import MASS
+from fastml._kernels.sgd_batches import Schedule
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import aligned_zeros, require_memory
-from fastml._runtime.pool import WORTH_A_THREAD, checkpoint, run_all, slices
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import WORTH_A_THREAD, run_all
 from fastml._runtime.progress import progress_bar
-from fastml._runtime.vector import DOUBLES
 
 LOSSES = {
     "squared_error": sgd_losses.SQUARED,
@@ -37,36 +36,14 @@ LOSSES = {
 _REACH = {"log_loss": 8.0, "hinge": 4.0}
 # The steps, for each unit of a row's squared length, after which "auto" begins to slow down.
 _PLATEAU = 10
-# Epochs of fewer rows are judged several at a time, since their losses are noisy.
-_LEAST_JUDGED = 500
-_CHUNK_COST = 10_000_000
-
-
-class Settings(NamedTuple):
-    loss: str
-    epsilon: float
-    l2: float
-    l1: float
-    alpha: float
-    has_intercept: bool
-    schedule: str
-    eta0: float
-    power_t: float
-    average_from: float  # the steps that are left out of the average, or infinity
-    shuffle: bool
-    max_epochs: int
-    is_whole: bool  # False for a batch that more will follow
-    tol: float | None
-    patience: int
-    verbose: bool
 
 
 class State(NamedTuple):
-    """What training needs in order to go on. Arrays are by model, and the intercept comes last."""
+    """What training needs in order to go on."""
 
-    coef: Array
-    lags: Array | None  # see the kernel's table
-    owed: Array | None
+    # By model, field and column, with the intercept last. The fields are the coefficients, and as
+    # many of the next ones in the kernel's model as are in use.
+    models: Array
     n_steps: Array
     tallies: Array  # of each column, and then of the target
     weight: float
@@ -75,19 +52,13 @@ class State(NamedTuple):
 
     @classmethod
     def starting_at(cls, coef: Array) -> "State":
-        return cls(coef, None, None, np.zeros(len(coef)), np.zeros((coef.shape[1], 4)), 0.0, 0, 0.0)
+        return cls(coef[:, None], np.zeros(len(coef)), np.zeros((coef.shape[1], 4)), 0.0, 0, 0.0)
 
     def reported(self, average_from: float) -> Array:
-        if self.lags is None:
-            return self.coef
-        return self.coef - self.lags / np.maximum(self.n_steps - average_from, 1)[:, None]
-
-
-class Job(NamedTuple):
-    X: Any
-    targets: Array  # each row's target and weight
-    positives: list[float]  # for each model, the class that it tells from the rest, or NaN
-    held_out: Array | None  # marks the rows that judge when to stop
+        if average_from == np.inf:
+            return self.models[:, 0]
+        counts = np.maximum(self.n_steps - average_from, 1)
+        return self.models[:, 0] - self.models[:, 1] / counts[:, None]
 
 
 class Outcome(NamedTuple):
@@ -98,8 +69,10 @@ class Outcome(NamedTuple):
 
 def train(job: Job, state: State, settings: Settings, rng: "np.random.Generator") -> Outcome:
     """A sparse batch is trained on the columns that it touches, and costs little for the rest."""
-    X = job.X
-    require_memory(8 * X.shape[1] * (4 * len(state.coef) + 30), "These coefficients")
+    X, n_fields = job.X, 4 if settings.l1 else 2 if settings.average_from < np.inf else 1
+    require_memory(8 * X.shape[1] * (4 * n_fields * len(state.models) + 30), "These coefficients")
+    if (lacking := n_fields - state.models.shape[1]) > 0:
+        state = state._replace(models=np.pad(state.models, ((0, 0), (0, lacking), (0, 0))))
     if isinstance(X, np.ndarray) or X.shape[1] < 2 * X.nnz:
         return _train(job, state, settings, rng)
     used, numbers = used_columns(X)
@@ -108,76 +81,54 @@ def train(job: Job, state: State, settings: Settings, rng: "np.random.Generator"
     kept = np.flatnonzero(is_needed)
     columns = np.searchsorted(kept, used).astype(X.indices.dtype)[numbers]
     narrow = type(X)((X.data, columns, X.indptr), (X.shape[0], len(kept) - 1))
-    by_column = {
-        name: part
-        for name in ("coef", "lags", "owed")
-        if (part := getattr(state, name)) is not None
-    }
-    parts: dict[str, Any] = {name: part[..., kept] for name, part in by_column.items()}
-    found = _train(
-        job._replace(X=narrow), state._replace(tallies=state.tallies[kept], **parts), settings, rng
-    )
-
-    parts = {"tallies": state.tallies.copy()}
-    parts["tallies"][kept] = found.state.tallies
-    for name in ("coef", "lags", "owed"):
-        if (part := getattr(found.state, name)) is not None:
-            parts[name] = (
-                np.array(by_column[name])
-                if name in by_column
-                else np.zeros((*part.shape[:-1], len(is_needed)))
-            )
-            parts[name][..., kept] = part
-    return found._replace(state=found.state._replace(**parts))
+    part = state._replace(models=state.models[..., kept], tallies=state.tallies[kept])
+    found = _train(job._replace(X=narrow), part, settings, rng)
+    models, tallies = state.models.copy(), state.tallies.copy()
+    models[..., kept], tallies[kept] = found.state.models, found.state.tallies
+    return found._replace(state=found.state._replace(models=models, tallies=tallies))
 
 
 def _train(job: Job, state: State, settings: Settings, rng: "np.random.Generator") -> Outcome:
     weights = job.targets[:, 1] * (1 if job.held_out is None else ~job.held_out)
-    order = np.flatnonzero(weights).astype(np.int32)
-    state, columns, sizes = _survey(job, weights, len(order), state, settings)
-    job.targets[:, 1] *= state.n_rows / state.weight
-    rule, seeds = (
-        _first_rule(state, settings, job, len(order)),
-        rng.integers(2**62, size=len(state.coef)),
-    )
+    rows = np.flatnonzero(weights).astype(np.int32)
+    state, columns = _survey(job, weights, len(rows), state, settings)
+    if state.n_rows != state.weight:
+        job.targets[:, 1] *= state.n_rows / state.weight
+    rule, schedule = _plan(state, settings, job, len(rows))
+    models, seeds = range(len(state.models)), rng.integers(2**62, size=len(state.models)).tolist()
 
     def fit_one(model: int) -> tuple[Array, float, int, bool]:
-        run = _Run(job, columns, rule._replace(positive=job.positives[model]), state.n_steps[model])
-        run.fill(state, model, sizes, settings)
-        n_epochs, converged = run.epochs(order.copy(), settings, int(seeds[model]), advance)
-        return run.results(), run.n_steps, n_epochs, converged
+        own = rule._replace(positive=job.positives[model])
+        run = Run(job, settings, columns, own, schedule, state.models[model], state.n_steps[model])
+        n_epochs, converged = run.epochs(rows, seeds[model], advance)
+        return run.finish(), run.n_steps, n_epochs, converged
 
-    models, cost = (
-        range(len(state.coef)),
-        len(order) * linear.row_cost(job.X, 1) * min(settings.max_epochs, 10),
-    )
+    cost = len(rows) * linear.row_cost(job.X, 1) * min(settings.max_epochs, 10)
     with progress_bar("fit", settings.max_epochs * len(models), settings.verbose) as advance:
         found = run_all(fit_one, models) if cost > WORTH_A_THREAD else list(map(fit_one, models))
     fields, n_steps, n_epochs, converged = map(np.array, zip(*found, strict=True))
-    lags = fields[:, 1].copy() if settings.average_from < np.inf else None
-    owed = fields[:, 2:].copy() if settings.l1 else None
-    state = state._replace(coef=fields[:, 0].copy(), lags=lags, owed=owed, n_steps=n_steps)
+    state = state._replace(models=fields, n_steps=n_steps)
     return Outcome(state, int(n_epochs.max()), bool(converged.all()))
 
 
 def _survey(
     job: Job, weights: Array, n_rows: int, state: State, settings: Settings
-) -> tuple[State, Columns, Array]:
-    """Add the rows to the tallies. Return the state, the columns and their step sizes."""
-    is_auto, before, is_regression = settings.schedule == "auto", state, np.isnan(job.positives[0])
-    y = np.ascontiguousarray(job.targets[:, :1]) if is_regression else np.zeros((0, 1))
-    parts = (
-        tally(job.X, weights, state.tallies[:-1]),
-        tally(y, weights[: len(y)], state.tallies[-1:]),
-    )
+) -> tuple[State, Columns]:
+    """Add the rows to the tallies, and bring the state up to date with them."""
+    is_auto, before, tallies = settings.schedule == "auto", state, state.tallies.copy()
+    y, weight = np.ascontiguousarray(job.targets[:, :1]), float(weights.sum())
+    tally(job.X, weights, tallies[:-1], is_first=not before.weight)
+    if is_regression := math.isnan(job.positives[0]):
+        tally(y, weights, tallies[-1:], is_first=not before.weight)
     state = state._replace(
-        tallies=np.vstack(parts), weight=state.weight + weights.sum(), n_rows=state.n_rows + n_rows
+        tallies=tallies, weight=state.weight + weight, n_rows=state.n_rows + n_rows
     )
-    columns = Columns.of(state.tallies[:-1], state.weight, is_auto and settings.has_intercept)
+    columns = Columns.of(tallies[:-1], state.weight, is_auto and settings.has_intercept)
     if not is_auto:
-        return state, columns, np.ones(len(columns.shares))
+        return state, columns
 
-    coef = state.coef.copy()
+    models = state.models.copy()
+    coef = models[:, 0]
     if before.weight:
         # A coefficient that was learnt on a far smaller spread would now throw the scores far off.
         earlier = Columns.of(before.tallies[:-1], before.weight, settings.has_intercept)
@@ -187,10 +138,11 @@ def _survey(
         coef[:, -1] += cuts @ earlier.centres[grown]
     elif is_regression and settings.has_intercept and not coef.any():
         coef[:, -1] = _typical(y[:, 0], weights, settings)[0]
-    sizes, added = columns.step_sizes(), state.tallies[:-1, MASS] - before.tallies[:-1, MASS]
-    masses = np.where(columns.centres != 0, weights.sum(), added)
-    total = before.length * before.weight + np.einsum("i,i,i", masses, columns.squares, sizes)
-    return state._replace(coef=coef, length=total / state.weight), columns, sizes
+    masses = np.where(columns.centres != 0, weight, tallies[:-1, MASS] - before.tallies[:-1, MASS])
+    total = before.length * before.weight + np.einsum(
+        "i,i,i", masses, columns.squares, columns.step_sizes()
+    )
+    return state._replace(models=models, length=float(total / state.weight)), columns
 
 
 def _typical(y: Array, weights: Array, settings: Settings) -> tuple[float, float]:
@@ -202,7 +154,7 @@ def _typical(y: Array, weights: Array, settings: Settings) -> tuple[float, float
     return level, float(np.median(abs(few - level)))
 
 
-def _first_rule(state: State, settings: Settings, job: Job, n_rows: int) -> sgd.Rule:
+def _plan(state: State, settings: Settings, job: Job, n_rows: int) -> tuple[sgd.Rule, Schedule]:
     loss, rate, start, power = LOSSES[settings.loss], settings.eta0, 1.0, 0.0
     fade, implicit, unseen = 0.0, 0.0, 0.0
     match settings.schedule:
@@ -219,17 +171,9 @@ def _first_rule(state: State, settings: Settings, job: Job, n_rows: int) -> sgd.
             start, power, implicit = _PLATEAU * length, 0.5, 1.0
             rate = settings.eta0 / 0.01 * _reach(state, settings, job) / length * math.sqrt(start)
             fade = settings.is_whole / (settings.max_epochs * n_rows)
-    numbers = (
-        float(settings.epsilon),
-        np.nan,
-        float(rate),
-        start,
-        float(power),
-        fade,
-        implicit,
-        unseen,
-    )
-    return sgd.Rule(loss, *numbers, float(settings.average_from), int(settings.l1 > 0))
+    numbers = map(float, (settings.epsilon, np.nan, implicit, unseen, settings.average_from))
+    rule = sgd.Rule._make((loss, *numbers, int(settings.l1 > 0)))
+    return rule, Schedule(*map(float, (rate, start, power, fade)))
 
 
 def _reach(state: State, settings: Settings, job: Job) -> float:
@@ -244,109 +188,3 @@ def _reach(state: State, settings: Settings, job: Job) -> float:
             spread, 3 * _typical(job.targets[:, 0], job.targets[:, 1], settings)[1] or spread
         )
     return max(1.0, spread / max(settings.epsilon, 1e-100)) if settings.loss == "huber" else spread
-
-
-class _Run:
-    """The training of one model."""
-
-    def __init__(self, job: Job, columns: Columns, rule: sgd.Rule, n_steps: float) -> None:
-        self.job, self.columns, self.rule, self.n_steps = job, columns, rule, float(n_steps)
-        X, width, n_fields = job.X, job.X.shape[1], 8 if rule.has_l1 else 4
-        self.rows: Any
-        if isinstance(X, np.ndarray):
-            whole = aligned_zeros((n_fields + 1, linear.padded(width + 1, DOUBLES)), float)
-            whole[-1, width] = 1
-            self.rows = sgd.Dense(X, columns.centres, whole[-1])
-            self.table, self.fields = whole[:-1].reshape(-1), whole[:-1, : width + 1]
-        else:
-            centred = np.append(np.flatnonzero(columns.centres), width)
-            centres, room = np.append(columns.centres[centred[:-1]], -1), width + 1
-            self.rows = sgd.Sparse(
-                as_csr(X), n_fields, centred, centres, np.empty(room, np.int64), np.empty(room)
-            )
-            self.table = aligned_zeros(((width + 1) * n_fields,), float)
-            self.fields = self.table.reshape(-1, n_fields).T
-        self.chunk = int(_CHUNK_COST / (20 + 3 * linear.row_cost(X, 1))) + 1
-
-    def fill(self, state: State, model: int, sizes: Array, settings: Settings) -> None:
-        fields, shares = self.fields, self.columns.shares
-        per_visit = np.divide(sizes, shares, out=np.zeros(len(sizes)), where=shares > 0)
-        fields[COEF], fields[LAG] = (
-            state.coef[model],
-            0 if state.lags is None else state.lags[model],
-        )
-        fields[STEP, :-1], fields[STEP, -1] = sizes, settings.has_intercept
-        fields[DECAY, :-1] = settings.l2 * per_visit
-        if self.rule.has_l1:
-            fields[TAX, :-1] = settings.l1 * per_visit
-            fields[[ABOVE, BELOW]] = 0 if state.owed is None else state.owed[model]
-        for field in (COEF, LAG):
-            fields[field, -1] += np.einsum("i,i", fields[field, :-1], self.columns.centres)
-
-    def results(self) -> Array:
-        """Return the coefficients and lags about the user's origin, and any L1 that is owed."""
-        found = self.fields[[COEF, LAG, ABOVE, BELOW][: 2 + 2 * self.rule.has_l1]]
-        found[:2, -1] -= np.einsum("ij,j->i", found[:2, :-1], self.columns.centres)
-        return found
-
-    def _mean_loss(self, order: Array, rule: sgd.Rule) -> float:
-        loss = np.zeros(1)
-        for part in slices(0, len(order), self.chunk):
-            checkpoint()
-            sgd.descend(
-                self.rows,
-                self.job.targets,
-                order[part],
-                rule,
-                self.n_steps + part.start,
-                self.table,
-                loss,
-            )
-        return float(loss[0]) / len(order)
-
-    def _epoch(self, order: Array, settings: Settings, seed: int) -> float:
-        """Take a step on each row, and return the figure by which progress is judged."""
-        for part in slices(0, len(order) * settings.shuffle, 1 << 21):
-            sgd.shuffle(order, part.start, part.stop, hash((seed, self.n_steps, part.start)))
-        loss = self._mean_loss(order, self.rule)
-        self.n_steps += len(order)
-        coef = self.fields[COEF, :-1]
-        loss += settings.l2 / 2 * np.einsum("i,i", coef, coef) + (
-            settings.l1 and settings.l1 * abs(coef).sum()
-        )
-        if not math.isfinite(loss):
-            raise ValueError(
-                "Floating-point overflow: the steps are too long for the scale of X or y. "
-                'Use learning_rate="auto", which adapts to it.'
-            )
-        if self.job.held_out is None:
-            return loss
-        return self._mean_loss(
-            np.flatnonzero(self.job.held_out).astype(np.int32), self.rule._replace(rate=0.0)
-        )
-
-    def epochs(
-        self, order: Array, settings: Settings, seed: int, advance: Callable[[int], object]
-    ) -> tuple[int, bool]:
-        """Return how many epochs were run, and whether they were enough."""
-        is_auto, n_rows, n_epochs = settings.schedule == "auto", len(order), 0
-        together = min(-(-_LEAST_JUDGED // n_rows), -(-settings.max_epochs // 50)) if is_auto else 1
-        order, best, first, stalls = np.tile(order, together), np.inf, 0.0, 0
-        while n_epochs < settings.max_epochs:
-            count = min(together, settings.max_epochs - n_epochs)
-            loss = self._epoch(
-                order if count == together else np.tile(np.unique(order), count), settings, seed
-            )
-            n_epochs, first = n_epochs + count, first or loss
-            advance(count)
-            if settings.tol is None or not settings.is_whole:
-                continue
-            least_gain = settings.tol * (max(loss, 1e-4 * first) if is_auto else 1)
-            stalls, best = stalls + 1 if loss >= best - least_gain else 0, min(best, loss)
-            if is_auto and stalls:
-                self.rule = self.rule._replace(rate=self.rule.rate / 2)
-            if stalls >= settings.patience:
-                if settings.schedule != "adaptive" or self.rule.rate <= 1e-6:
-                    return n_epochs, True
-                self.rule, stalls = self.rule._replace(rate=self.rule.rate / 5), 0
-        return n_epochs, settings.tol is None or not settings.is_whole

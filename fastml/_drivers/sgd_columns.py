@@ -4,23 +4,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._core.matrices import densified
+from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.linear import row_cost, sparse_block
 from fastml._kernels import sgd
 from fastml._kernels.sgd import ANCHOR, MASS, SQUARES, SUM
 from fastml._runtime.kinds import Array
-from fastml._runtime.pool import blocks
 
 
-def tally(X: Any, weights: Array, tallies: Array) -> Array:
-    """Return the tallies, one row for each column, with these rows added."""
-    is_dense = isinstance(X, np.ndarray)
-    own = (tallies.T if is_dense else tallies).copy()
-    for rows in blocks(len(weights), row_cost(X, 1)):
-        if is_dense:
+def tally(X: Any, weights: Array, tallies: Array, is_first: bool) -> None:
+    """Add rows to the tallies, which have one row for each column.
+
+    The first row is the anchor. A column that is zero there has at least that much spread, so in no
+    case does an offset cost digits.
+    """
+    if is_first:
+        row = int((weights > 0).argmax())
+        tallies[:, ANCHOR] = densified(X[row : row + 1])[0]
+
+    def add(rows: slice) -> tuple[Array]:
+        if isinstance(X, np.ndarray):
+            own = np.zeros(tallies.shape[::-1])
+            own[ANCHOR] = tallies[:, ANCHOR]
             sgd.tally_dense(X[rows], weights[rows], own)
-        else:
-            sgd.tally_sparse(sparse_block(X, rows), weights[rows], own)
-    return own.T if is_dense else own
+            return (own.T,)
+        own = np.zeros(tallies.shape)
+        own[:, ANCHOR] = tallies[:, ANCHOR]
+        sgd.tally_sparse(sparse_block(X, rows), weights[rows], own)
+        return (own,)
+
+    tallies[:, :ANCHOR] += sum_blocks(add, len(weights), 2 * row_cost(X, 1), tallies.size)[0][
+        :, :ANCHOR
+    ]
 
 
 class Columns(NamedTuple):

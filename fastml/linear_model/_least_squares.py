@@ -74,7 +74,8 @@ class _LeastSquares(LinearModel, Incremental, Regressor):
         alphas, sets = self._alphas(Y.shape[1]), _target_sets(X.shape[1], Y.shape[1])
         earlier = self._totals("partial_fit") if goes_on else [None] * len(sets)
 
-        threads = blas.one_thread if X.shape[1] <= _MANY_COLUMNS else blas.allowed_threads
+        is_factor_large = min(X.shape) > _MANY_COLUMNS and not self._iterates(X, is_partial)
+        threads = blas.allowed_threads if is_factor_large else blas.one_thread
         with jobs_context(getattr(self, "n_jobs", None)), threads():
             found = []
             for own, before in zip(sets, earlier, strict=True):
@@ -109,6 +110,12 @@ class _LeastSquares(LinearModel, Incremental, Regressor):
     def _is_flat(self, y: Array) -> bool:
         return y.ndim == 1
 
+    def _iterates(self, X: Any, is_partial: bool) -> bool:
+        """Whether to descend on the rows, without ever forming their cross-products."""
+        is_large = X.shape[1] > _MANY_COLUMNS and not (is_partial or self.positive)
+        is_sparse = frames.is_sparse(X) and self.solver not in ("cholesky", "svd")
+        return is_large and (is_sparse or self.solver == "gd")
+
     def _solve(
         self, given: Any, data: "Data", alphas: Array, earlier: "Totals | None", is_partial: bool
     ) -> "Solution":
@@ -117,9 +124,7 @@ class _LeastSquares(LinearModel, Incremental, Regressor):
         is_given = self.solver == "gd" and self.learning_rate != "auto"
         rate = float(self.learning_rate) if is_given else None
         settings = descent.Settings(self.solver != "gd", rate, self.max_iter or 10_000, self.tol)
-        is_large = data.X.shape[1] > _MANY_COLUMNS and not (is_partial or self.positive)
-        is_sparse = frames.is_sparse(data.X) and self.solver not in ("cholesky", "svd")
-        if is_large and (is_sparse or self.solver == "gd"):
+        if self._iterates(data.X, is_partial):
             if not frames.is_sparse(data.X):
                 check_matrix(given)
             return descent.fit_rows(data, alphas, settings)

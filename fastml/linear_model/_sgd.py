@@ -19,7 +19,7 @@ from fastml.linear_model._base import (
 )
 
 if TYPE_CHECKING:
-    from fastml._drivers.sgd import Settings
+    from fastml._drivers.sgd_epochs import Settings
 
 _ERROR_LOSSES = "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
 _MARGIN_LOSSES = "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron"
@@ -70,7 +70,7 @@ class _Stochastic(LinearModel, Incremental):
     _training: dict[str, Any]
 
     def _settings(self, is_whole: bool) -> "Settings":
-        from fastml._drivers.sgd import Settings
+        from fastml._drivers.sgd_epochs import Settings
 
         self._check_params()
         if self.learning_rate == "optimal" and not self.alpha:
@@ -157,8 +157,8 @@ class _Stochastic(LinearModel, Incremental):
                 "Maximum number of iteration reached before convergence. Raise max_iter."
             )
         coef, training = state.reported(settings.average_from), state._asdict()
-        if state.lags is None:
-            del training["coef"]  # it is coef_, which the user may then change
+        if state.models.shape[1] == 1:
+            del training["models"]  # they are coef_ and intercept_, which the user may change
         return {
             "coef_": np.ascontiguousarray(coef[:, :-1]),
             "intercept_": coef[:, -1].copy(),
