@@ -1,22 +1,20 @@
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastml._core import frames, params, sklearn_bridge, targets
-from fastml._core.estimator import Estimator
+from fastml._core import frames, params, targets
 from fastml._core.matrices import check_matrix
-from fastml._core.roles import Classifier, Regressor
+from fastml._core.roles import Regressor
 from fastml._runtime.kinds import Array
-from fastml.exceptions import ConvergenceWarning
+from fastml.linear_model._base import LinearClassifier, LinearModel, warn_unconverged
 from fastml.svm._labels import weighted_labels
 
 # The decision for a class that has no weight, which no row may be given.
 _NEVER = -1e30
 
 
-class _LinearMachine(Estimator):
+class _LinearMachine(LinearModel):
     _rules: ClassVar[Mapping[str, params.Rule]] = {
         "C": params.FINITE_POSITIVE,
         "dual": params.BOOLEAN | params.one_of("auto"),
@@ -33,8 +31,6 @@ class _LinearMachine(Estimator):
     intercept_scaling: float
     verbose: int
     max_iter: int
-    coef_: Array
-    intercept_: Array
     n_iter_: int
 
     def _train(
@@ -55,28 +51,14 @@ class _LinearMachine(Estimator):
         settings = Settings(scaling, tol, int(self.max_iter), bool(self.verbose), is_lasso)
         found = train(X, loss, problem, count, settings)
         if not found.has_converged:
-            warnings.warn(
+            warn_unconverged(
                 f"{type(self).__name__} failed to converge in max_iter={self.max_iter} steps. "
-                "Scale the columns of X, lower C, or raise max_iter.",
-                sklearn_bridge.shared_class(ConvergenceWarning),
-                stacklevel=3,
+                "Scale the columns of X, lower C, or raise max_iter."
             )
         return {"coef_": found.weights, "intercept_": found.intercepts, "n_iter_": found.n_iter}
 
-    def _decisions(self, X: Any) -> Array:
-        from fastml._drivers.linear import scores
 
-        X = self._check_like_fit(X)
-        found = scores(X, np.atleast_2d(self.coef_), self.intercept_)
-        return found[:, 0] if found.shape[1] == 1 else found
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-
-class LinearSVC(_LinearMachine, Classifier):
+class LinearSVC(_LinearMachine, LinearClassifier):
     """Linear support vector classification, in time linear in the number of non-zeros.
 
     For each class against the rest, it minimises
@@ -122,7 +104,6 @@ class LinearSVC(_LinearMachine, Classifier):
         "multi_class": params.one_of("ovr"),
         "class_weight": targets.CLASS_WEIGHT,
     }
-    classes_: Array
 
     def __init__(
         self,
@@ -180,16 +161,6 @@ class LinearSVC(_LinearMachine, Classifier):
             results["coef_"][:], results["intercept_"][:] = 0, 1 if is_absent[0] else -1
         self._set_fitted(names, X.shape[1], **results, classes_=classes)
         return self
-
-    def decision_function(self, X: Any) -> Array:
-        """Return w . x + b, with a column for each class if there are more than two."""
-        return self._decisions(X)
-
-    def predict(self, X: Any) -> Array:
-        """Return the class with the highest decision."""
-        decisions = self._decisions(X)
-        codes = (decisions > 0).view(np.int8) if decisions.ndim == 1 else decisions.argmax(axis=1)
-        return self.classes_.take(codes)
 
 
 class LinearSVR(_LinearMachine, Regressor):
@@ -258,4 +229,4 @@ class LinearSVR(_LinearMachine, Regressor):
 
     def predict(self, X: Any) -> Array:
         """Return w . x + b for each row."""
-        return self._decisions(X)
+        return self._linear_prediction(X)
