@@ -187,8 +187,7 @@ def test_every_row_of_a_graph_is_reached_from_its_entries_and_finds_itself(shape
     X = CLUMPS[shape](make_rows(rng, n=N), rng).astype(np.float32)
     index = GraphIndex(X)
     graph = index._snapshot.segments[0].structure.graph
-    links = np.column_stack([graph.edges, graph.copies if len(graph.copies) else np.zeros(N, int)])
-    links[:, -1] = np.where(links[:, -1] == 0, np.arange(N), links[:, -1])
+    links = np.column_stack([graph.edges, np.arange(N) + (graph.codes.floats[:, -2] < 0)])
     starts = np.arange(N + 1) * links.shape[1]
     matrix = sp.csr_array((np.ones(links.size), links.ravel(), starts))
     assert (sp.csgraph.dijkstra(matrix, indices=graph.entries, min_only=True) < np.inf).all()

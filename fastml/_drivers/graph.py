@@ -1,5 +1,6 @@
 """Approximate search of dense rows by a walk through a graph."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -52,6 +53,10 @@ class GraphSearch(Approximate):
     def _exact_cost(self, probes: Any) -> float:
         return self.exact.single_cost()
 
+    @functools.cached_property
+    def _nodes_of_rows(self) -> Array:
+        return np.argsort(self.graph.node_rows)
+
     def _walk(self, k: int, effort: int, shown: Visibility) -> graph_walk.Walk:
         graph, room = self.graph, max(_MOST_SEEN, len(self) // 8)
         scratch = graph_walk.Scratch(
@@ -72,8 +77,8 @@ class GraphSearch(Approximate):
     ) -> Candidates:
         blocked, counts = np.full(len(probes), -1), np.empty(len(probes), np.int64)
         if own is not None:  # a row's own edges would lead straight to its neighbours
-            has_copies = self.graph.copies[own] > 0 if len(self.graph.copies) else False
-            blocked, k = np.where(has_copies, -1, own), k - 1
+            nodes = self._nodes_of_rows[own]
+            blocked, k = np.where(self.graph.codes.floats[nodes, -2] < 0, -1, nodes), k - 1
         job, best = self._walk(k, effort, shown), empty_shortlist(len(probes), max(depth, k))
         for block in pool.slices(0, len(probes), 192):
             part = best._replace(keys=best.keys[block])
@@ -91,17 +96,17 @@ class GraphSearch(Approximate):
     @classmethod
     def restore(cls, flat: Flat, arrays: dict[str, Array]) -> Self:
         project, n_rows = Projection.restore(flat, arrays), len(flat)
-        packed, edges, copies, entries, starts = (arrays[name] for name in Graph._fields)
+        packed, edges, rows, entries, starts = (arrays[name] for name in Graph._fields)
         width = LINE * (len(project.axes) // (2 * LINE) + 1)
         check_arrays(
             (project.axes, (2 * (width - TAIL), flat.X.shape[1]), np.float32),
             (packed, (n_rows, width), np.uint8),
             (edges, (n_rows, DEGREE), np.int32),
-            (copies, (n_rows * bool(len(copies)),), np.int32),
+            (rows, (n_rows,), np.int32),
             (entries, (starts[-1],), np.int32),
             (starts, (len(starts),), np.int64),
         )
         if starts[0] or (starts[1:] <= starts[:-1]).any():
             raise ValueError("its entry nodes are out of order")
-        graph = Graph(Codes(packed, packed.view(np.float32)), edges, copies, entries, starts)
+        graph = Graph(Codes(packed, packed.view(np.float32)), edges, rows, entries, starts)
         return cls(flat, arrays["held_out"], project, graph).restore_curves(arrays)

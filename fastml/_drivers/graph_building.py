@@ -29,7 +29,7 @@ from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.vector import LINE
 
 _NEAR_NODES = 48
-_EFFORT = 25
+_EFFORT = 45
 _SLACK = 1.15
 
 
@@ -42,15 +42,19 @@ def build(
     width = LINE * max(1, round((axes.count + 2 * TAIL) / (2 * LINE)))
     project = axes.spread_over(2 * (width - TAIL), rng)
     codes = _encode(flat.X, project, width)
-    copies, is_node = _chain_copies(codes)
     by_lists, file, homes = list_training.train(flat, axes, others, rng)
-    nodes = np.flatnonzero(is_node)
-    nodes = nodes[np.argsort(homes[nodes], kind="stable")]
-    shown = Visibility(is_node.astype(np.uint32), 0) if len(copies) else ALL_VISIBLE
-    edges = _edges(InvertedFile(flat, nodes[:0], by_lists, file), codes, nodes, shown)
-    entries = _central_nodes(edges, nodes, homes)
+    originals = _originals(codes)
+    rows = np.argsort(homes[originals].astype(np.int64) << 32 | originals, kind="stable")
+    codes.bytes[:] = codes.bytes[rows]
+    is_copy = originals[rows] != rows
+    codes.floats[:-1][is_copy[1:], -2] *= -1
+    nodes = np.flatnonzero(~is_copy)
+    shown = Visibility((originals == np.arange(len(rows))).astype(np.uint32), 0)
+    edges = _edges(InvertedFile(flat, nodes[:0], by_lists, file), codes, rows, nodes, shown)
+    entries = _central_nodes(edges, nodes, homes[rows])
     entries = np.append(entries, _reach_all(edges, entries, nodes))
-    return project, Graph(codes, edges, copies, *_in_groups(flat, entries))
+    groups = _in_groups(flat, rows, rng.permutation(entries))
+    return project, Graph(codes, edges, rows.astype(np.int32), *groups)
 
 
 def _encode(X: Array, project: Projection, width: int) -> Codes:
@@ -67,11 +71,8 @@ def _encode(X: Array, project: Projection, width: int) -> Codes:
     return codes
 
 
-def _chain_copies(codes: Codes) -> tuple[Array, Array]:
-    """Rows with one code make one node, or they would fill each other's edges.
-
-    Return the chains, and whether each row is the first of its own.
-    """
+def _originals(codes: Codes) -> Array:
+    """Return the first row with each row's code. Copies get no edges, or they would take all."""
     words = codes.bytes.view(np.uint64)
     factors: Any = (
         np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64) | 1
@@ -82,19 +83,18 @@ def _chain_copies(codes: Codes) -> tuple[Array, Array]:
         pool.run_blocks(lambda rows: _mixed(words[rows, :-1]) @ factors[1:], len(words), 100)
     )
     hashes += _mixed(tails) * factors[0]
-    order = np.argsort(hashes, kind="stable")
-    repeats = np.flatnonzero(np.diff(hashes[order]) == 0)
-    copies, is_node = np.zeros(len(order) * bool(len(repeats)), np.int32), np.ones(len(order), bool)
-    copies[order[repeats]], is_node[order[repeats + 1]] = order[repeats + 1], False
-    return copies, is_node
+    _, firsts, numbers = np.unique(hashes, return_index=True, return_inverse=True)
+    return firsts[numbers]
 
 
 def _mixed(words: Array) -> Array:
     return words ^ words >> 31  # or high bits could change only high bits of a hash
 
 
-def _edges(lists: InvertedFile, codes: Codes, nodes: Array, shown: Visibility) -> Array:
-    n_rows = len(codes.bytes)
+def _edges(
+    lists: InvertedFile, codes: Codes, rows: Array, nodes: Array, shown: Visibility
+) -> Array:
+    n_rows, nodes_of_rows = len(rows), np.append(np.argsort(rows), -1)
     edges = aligned_zeros((n_rows, DEGREE), np.int32)
     edges[:] = np.arange(n_rows, dtype=np.int32)[:, None]
 
@@ -108,10 +108,10 @@ def _edges(lists: InvertedFile, codes: Codes, nodes: Array, shown: Visibility) -
 
     def link(block: slice) -> None:
         own = nodes[block]
-        keys = lists.shortlist(lists.take(own), _NEAR_NODES, _EFFORT, _NEAR_NODES, shown).keys
+        keys = lists.shortlist(lists.take(rows[own]), _NEAR_NODES, _EFFORT, _NEAR_NODES, shown).keys
         near = np.empty((len(own), _NEAR_NODES), np.int64)
         shortlist.rows_of(keys, n_rows, near)
-        prune(own, near)
+        prune(own, nodes_of_rows.take(near, mode="clip"))
 
     pool.run_with_progress(link, pool.slices(0, len(nodes), 1024), "build")
     counts, back = np.zeros(n_rows, np.int32), np.full((n_rows, DEGREE), -1, np.int32)
@@ -162,11 +162,11 @@ def _reach_all(edges: Array, entries: Array, nodes: Array) -> Array:
     return np.array(extra, np.int64)
 
 
-def _in_groups(flat: Flat, entries: Array) -> tuple[Array, Array]:
+def _in_groups(flat: Flat, rows: Array, entries: Array) -> tuple[Array, Array]:
     """Group the entry nodes by their nearest leader, and return them with the groups' starts."""
     n_groups = min(math.ceil(1.5 * math.sqrt(len(entries))), len(entries))
-    rows = flat.take(entries)
-    groups = Flat(flat.measure, rows[:n_groups]).nearest(rows, 1, ALL_VISIBLE).rows[:, 0]
+    points = flat.take(rows[entries])
+    groups = Flat(flat.measure, points[:n_groups]).nearest(points, 1, ALL_VISIBLE).rows[:, 0]
     groups[:n_groups] = np.arange(n_groups)
     starts = np.append(0, np.cumsum(np.bincount(groups)))
     return entries[np.argsort(groups, kind="stable")].astype(np.int32), starts

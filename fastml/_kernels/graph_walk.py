@@ -31,7 +31,7 @@ _EAGER = 1
 class Graph(NamedTuple):
     codes: Codes
     edges: Array  # by node; a spare place holds the node itself
-    copies: Array  # for each row, the next with the same codes, or 0; empty if there are none
+    node_rows: Array  # near rows have near nodes, which spares misses in the TLB
     entries: Array  # in groups, each with its leader first
     group_starts: Array
 
@@ -90,6 +90,8 @@ def walk(job: Walk, point: Array, square: float, blocked: int, best: Shortlist, 
         if size and score_of(scratch.frontier[0]) <= limit and (steps > _EAGER or done == count):
             count = _expand(job, row_of(scratch.frontier[0]), count)
             size, steps = _pop(scratch.frontier, size), steps + 1
+            prefetch(job.graph.edges, row_of(scratch.frontier[0]) * DEGREE)
+            prefetch(job.graph.edges, row_of(scratch.frontier[0]) * DEGREE + DEGREE // 2)
         elif done == count:
             break
         size, done = _score(job, terms, scratch.seen[done:ready], limit, size, best, p), ready
@@ -99,6 +101,9 @@ def walk(job: Walk, point: Array, square: float, blocked: int, best: Shortlist, 
             limit = lead + rule.share * basis / sqrt(steps + 1.0)
     for i in range(count):
         scratch.is_seen[unsigned(scratch.seen[i] >> 5)] = 0
+    for i in range(len(keys)):
+        if keys[i] != EMPTY:
+            keys[i] = key_of(score_of(keys[i]), job.graph.node_rows[row_of(keys[i])] & 0x7FFFFFFF)
     return count if done == count and limit < math.inf else 0
 
 
@@ -173,18 +178,18 @@ def _score(
         near |= (scores[i] <= widest) << i
     while near:
         i, near = unsigned(lowest_bit(near)), near & (near - 1)
-        row, score = nodes[i] + 0, scores[i]
+        node, score = nodes[i] + 0, scores[i]
         if score <= limit:
-            if score < score_of(keys[unsigned(job.rule.k - 1)]):
-                prefetch(graph.edges, row * DEGREE)
-                prefetch(graph.edges, row * DEGREE + DEGREE // 2)
-            size = _push(job.scratch.frontier, size, key_of(score, row))
-        while key_of(score, row) < keys[unsigned(best.depth - 1)]:
-            if job.shown.shows(row):
-                best.offer(p, row, score)
-            if len(graph.copies) == 0 or not row < graph.copies[row] < len(graph.copies):
+            if score < score_of(keys[unsigned(job.rule.k // _LEAD)]):
+                prefetch(graph.edges, node * DEGREE)
+                prefetch(graph.edges, node * DEGREE + DEGREE // 2)
+            size = _push(job.scratch.frontier, size, key_of(score, node))
+        while key_of(score, node) < keys[unsigned(best.depth - 1)]:
+            if len(job.shown.hidden_from) == 0 or job.shown.shows(graph.node_rows[unsigned(node)]):
+                best.offer(p, node, score)
+            if not graph.codes.has_copy(node) or node + 1 == len(graph.node_rows):
                 break
-            row = graph.copies[row] + 0
+            node += 1
     return size
 
 

@@ -2,7 +2,7 @@
 
 With B bytes of codes, byte j holds coordinates j and B + j. Two float32 follow: the scale and the
 square. The scale makes the product with the point itself exact, so that the error of a product is
-least for probes that are near (Gao and Long, 2024).
+least for probes that are near (Gao and Long, 2024). Its sign says whether the next point is a copy.
 """
 
 from typing import Any, NamedTuple
@@ -43,7 +43,11 @@ class Codes(NamedTuple):
 
     @helper
     def scale(self, node: int) -> Any:
-        return self.floats[unsigned(node), unsigned(self.floats.shape[1] - 2)]
+        return abs(self.floats[unsigned(node), unsigned(self.floats.shape[1] - 2)])
+
+    @helper
+    def has_copy(self, node: int) -> bool:
+        return self.floats[unsigned(node), unsigned(self.floats.shape[1] - 2)] < 0
 
     @helper
     def product(self, node: int, probe: Array, offset: Any) -> Any:
@@ -94,4 +98,4 @@ def encode(points: Array, squares: Array, out: Output, floats: Output) -> None:
             high = np.int32(minimum(maximum(point[half + j] * factor + 8, 0), 15))
             codes[j] = low | high << 4
             product += (low - _MIDDLE) * point[j] + (high - _MIDDLE) * point[half + j]
-        floats[i, -2], floats[i, -1] = squares[1, i] / (product + 1e-30), squares[0, i]
+        floats[i, -2], floats[i, -1] = squares[1, i] / (product + 1e-30) + 1e-30, squares[0, i]
