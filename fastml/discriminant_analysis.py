@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import params, targets
-from fastml._core.matrices import as_numbers, densified
+from fastml._core.matrices import as_numbers
 from fastml._core.roles import Classifier
 from fastml._drivers import linear
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.decomposition._projection import Projection, reading
 
 __all__ = ["LinearDiscriminantAnalysis"]

@@ -67,10 +67,11 @@ def test_a_singular_value_that_repeats_more_often_than_a_block_is_wide():
     assert_allclose(model.singular_values_, values[:24])
 
 
-@pytest.mark.parametrize("decay", [0.9, 0.3])
-def test_float32_far_from_zero(decay, rng):
+@pytest.mark.parametrize("decay", [0.93, 0.3])
+@pytest.mark.parametrize("k", [8, 40])
+def test_float32_far_from_zero(decay, k, rng):
     X = (with_spectrum(rng, 9000, 40, 1e4 * decay ** np.arange(40)) + 1e3).astype("f4")
-    model = PCA(8).fit(X)
+    model = PCA(k).fit(X)
     assert_svd(model, X - X.mean(0, float), 1e-5, 1e-9)
     assert model.components_.dtype == model.transform(X).dtype == np.float32
 
@@ -147,6 +148,8 @@ def test_coordinates_of_many_rows(dtype, k, rng):
     model = PCA(k).fit(X.astype(float))
     wanted = (X - model.mean_) @ model.components_.T
     assert_allclose(model.transform(X), wanted, atol=100 * np.finfo(dtype).eps)
+    restored = model.inverse_transform(wanted.astype(dtype))
+    assert_allclose(restored, wanted @ model.components_ + model.mean_, 4 * np.finfo(dtype).eps)
     X[200, 36] = np.nan
     with pytest.raises(ValueError, match="row 200, column 36"):
         model.transform(X)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._core.matrices import densified
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import Settings
 from fastml._drivers.points import SparsePoints, take
@@ -15,7 +14,7 @@ from fastml._drivers.row_keys import row_keys, stable_order
 from fastml._kernels import collect, descent, small_kmeans
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import densified, require_memory
 from fastml._runtime.progress import progress_bar
 
 # Up to this many multiplications in a step, one kernel does the whole run.

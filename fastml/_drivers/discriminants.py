@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core.matrices import LARGEST_VALUE
 from fastml._drivers import moments, operands, principal, singular
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.moments import Moments
+from fastml._kernels.checks import LARGEST_VALUE
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 

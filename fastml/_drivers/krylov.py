@@ -5,22 +5,19 @@ Vectors are columns. Call with BLAS on one thread.
 
 from __future__ import annotations  # or np.random would be imported at once
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 
-from fastml._core import sklearn_bridge
 from fastml._drivers.block_sums import sum_blocks
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
-from fastml.exceptions import ConvergenceWarning
 
 Multiply = Callable[[Array], Array]
 
 BLOCK = 8
-_MOST_RESTARTS = 300
+_MOST_RESTARTS = 1000
 _ROUNDING = 1e-14
 
 
@@ -101,20 +98,17 @@ def lanczos(
         values, vectors, checked = values[::-1], vectors[:, ::-1], count
         residuals = np.linalg.norm(inner(new, rest) @ vectors[own, :k], axis=0)
         rounding = _ROUNDING * abs(values[0]) ** 0.5 * max(abs(values[0]), largest) ** 0.5
-        is_done = (residuals <= np.maximum(tol * values[:k], rounding)).all()
-        if is_done or restarts == _MOST_RESTARTS:
+        if (residuals <= np.maximum(tol * values[:k], rounding)).all():
             break
+        if restarts == _MOST_RESTARTS:
+            raise np.linalg.LinAlgError(
+                f"The top {k} singular values lie too close to the others to be told apart in "
+                f"{restarts} restarts. Ask for more components, or for the randomized solver."
+            )
         if count == room:
             count = checked = (k + (room - k) // 3) // block * block
             basis[:, :count] = combined(basis, vectors[:, :count])
             projected[:count, :count], restarts = np.diag(values[:count]), restarts + 1
-    if not is_done:
-        warnings.warn(
-            f"The singular vectors did not converge: a residual is {residuals.max():.1e}, where "
-            f"the largest eigenvalue is {values[0]:.1e}.",
-            sklearn_bridge.shared_class(ConvergenceWarning),
-            stacklevel=2,
-        )
     # A block finds only so many copies of one eigenvalue, so there may be more.
     lows = values[block - 1 : k]
     is_crowded = (lows >= values[: len(lows)] * (1 - 1e-8)) & (lows > values[k - 1] * (1 + 1e-8))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._core.matrices import densified
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import no_sums
 from fastml._drivers.points import DensePoints, SparsePoints, take
@@ -15,12 +14,15 @@ from fastml._drivers.seeding import draw_rows
 from fastml._drivers.sparse_rows import used_columns
 from fastml._kernels.cluster_sums import Members
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml._runtime.progress import progress_bar
 
 # Starved centres are looked for each time that the centres have had this many rows each.
 _ROWS_BETWEEN_RESTARTS = 10
 # A difference below this share of its terms has lost too many digits.
 _CANCELLED = 1e-6
+# Below this many multiplications, all distances cost less than preparing a screen.
+_SCREEN_FROM = 3_000_000
 
 
 class Schedule(NamedTuple):
@@ -60,9 +62,20 @@ class RunningMeans:
     def _divisors(self) -> Array:
         return np.where(self.masses > 0, self.masses, 1)
 
+    def measure(self, batch: Any) -> tuple[Array, Array]:
+        """Return each row's label, and its squared distance from that centre."""
+        points = DensePoints(batch, len(self.masses))
+        labels = self._nearest(points)
+        return labels, points.own_squares(labels, self.values)
+
+    def _nearest(self, points: DensePoints) -> Array:
+        if points.n_rows * len(self.masses) * (points.n_columns + 8) > _SCREEN_FROM:
+            return points.nearest(self.values)
+        return points.squares_to(self.values)(slice(None)).argmin(axis=1).astype(np.int32)
+
     def _move(self, batch: Any, weights: Array) -> float:
         points, sums = DensePoints(batch, len(self.masses)), no_sums(*self.values.shape)
-        members = Members(np.arange(len(batch)), points.nearest(self.values), weights)
+        members = Members(np.arange(len(batch)), self._nearest(points), weights)
         points.add(members, self.values, sums)
         self.masses += sums.weights
         self.values += sums.offsets / self._divisors()[:, None]
@@ -87,23 +100,36 @@ class RunningSums(RunningMeans):
         return np.divide(self.sums.T, self._divisors()[:, None], order="C")
 
     def _put(self, labels: Any, centres: Array) -> None:
-        self.sums[:, labels] = (centres * self._divisors()[labels, None]).T
+        self.sums[:, labels] = np.multiply(centres.T, self._divisors()[labels], order="C")
         self.squares[labels] = np.einsum("ij,ij->i", centres, centres, dtype=float)
 
-    def _move(self, batch: Any, weights: Array) -> float:
-        columns, renumbered = used_columns(batch)
-        parts, shape = (batch.data, renumbered, batch.indptr), (len(weights), len(columns) + 1)
+    def measure(self, batch: Any) -> tuple[Array, Array]:
+        return self._compare(batch, *used_columns(batch))[:2]
+
+    def _compare(self, batch: Any, columns: Array, renumbered: Array) -> tuple[Array, Array, Array]:
+        """As `measure`, and then each centre's square outside these columns."""
+        parts, shape = (batch.data, renumbered, batch.indptr), (batch.shape[0], len(columns) + 1)
         points, divisors = SparsePoints(type(batch)(parts, shape)), self._divisors()
         # One more column, of zeros, stands for all the unused ones.
-        own, used = np.empty((shape[1], len(divisors))), self.sums.take(columns, 0)
-        inside = np.divide(used, divisors, out=own[:-1])
+        own = np.empty((shape[1], len(divisors)))
+        inside = np.divide(self.sums.take(columns, 0), divisors, out=own[:-1])
         outside = self.squares - np.einsum("ij,ij->j", inside, inside)
         for c in np.flatnonzero(outside < _CANCELLED * self.squares):
             outside[c] = ((np.delete(self.sums[:, c], columns) / divisors[c]) ** 2).sum()
         own[-1] = np.sqrt(outside)
-        squares = points.squares_to(own.T)(slice(0, len(weights)))
-        labels = squares.argmin(axis=1)
+        labels, squares = np.empty(shape[0], np.int32), np.empty(shape[0])
 
+        def keep(rows: slice, found: Array) -> None:
+            labels[rows] = found.argmin(axis=1)
+            squares[rows] = found[np.arange(len(found)), labels[rows]]
+
+        points.each_step(keep, own.T, "")
+        return labels, squares, outside
+
+    def _move(self, batch: Any, weights: Array) -> float:
+        columns, renumbered = used_columns(batch)
+        labels, squares, outside = self._compare(batch, columns, renumbered)
+        used, divisors = self.sums.take(columns, 0), self._divisors()
         won, lengths = np.bincount(labels, weights, len(divisors)), np.diff(batch.indptr)
         if (is_first := (self.masses == 0) & (won > 0)).any():
             self.sums[:, is_first] = used[:, is_first] = outside[is_first] = 0
@@ -111,10 +137,10 @@ class RunningSums(RunningMeans):
         cells = renumbered.astype(np.int64) * len(won) + labels.repeat(lengths)
         np.add.at(used.reshape(-1), cells, batch.data * weights.repeat(lengths))
         self.sums[columns] = used
-        np.divide(used, self._divisors(), out=inside)
+        used /= self._divisors()
         outside *= (divisors / self._divisors()) ** 2
-        self.squares = outside + np.einsum("ij,ij->j", inside, inside)
-        return float((weights * squares.min(axis=1)).sum())
+        self.squares = outside + np.einsum("ij,ij->j", used, used)
+        return float((weights * squares).sum())
 
 
 def running_means(X: Any, *state: Any) -> RunningMeans:

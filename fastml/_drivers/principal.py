@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._core.matrices import densified
 from fastml._drivers import moments, operands, singular
 from fastml._drivers.moments import Columns, Moments
 from fastml._drivers.operands import Operand
 from fastml._drivers.singular import SMALL, Sketch, Spectrum
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 
-# Products in float32 serve eigenvalues down to this share of the largest.
+# Products in float32 serve eigenvalues down to this share of the largest column's variance.
 _TRUSTED_IN_FLOAT32 = 1e-3
 _FIRST_GUESS = 64
 
@@ -104,16 +104,14 @@ def principal_components(
         sketch = None
     has_gram = not sketch and singular.wants_gram(X.shape, is_dense, k)
     with_gram = has_gram and width <= X.shape[0]
-    single = (
-        with_gram and is_dense and X.dtype == np.float32 and X.size * width > 10**7 and k < width
-    )
+    single = with_gram and _suits_float32(X, k, standardise)
     found = centre(X, weights, standardise, with_gram, single)
     while True:
         total = float(weight * (found.columns.variances / found.scales**2).sum())
         needed = most if width <= SMALL and not with_gram else k
         if single:
             assert found.gram is not None
-            spectrum = singular.unrefined(found.gram, k)
+            spectrum = singular.unrefined(found.gram, k, singular.FLOAT32_RESIDUAL)
         else:
             spectrum = singular.decompose(found.operand, needed, found.gram, sketch)
         count = _count(spectrum.squares[:most], total, wanted, weight)
@@ -121,8 +119,8 @@ def principal_components(
         if len(spectrum.squares) < most:
             rest = max(total - spectrum.squares[:count].sum(), 0)
         mean_rest = rest / max(most - count, 1)
-        least = min(spectrum.squares[:count].min(initial=np.inf), mean_rest or np.inf)
-        if single and (least < _TRUSTED_IN_FLOAT32 * spectrum.squares[0] or not rest):
+        least = spectrum.squares[:count].min(initial=rest if count < most else np.inf)
+        if single and not _is_trusted(least, found.gram):
             found, single = centre(X, weights, standardise, True), False
         elif is_share and k < most and not _is_settled(spectrum, count, k):
             k = count if count < len(spectrum.squares) else most if has_gram else min(3 * k, most)
@@ -135,6 +133,22 @@ def principal_components(
     axes = singular.signed(spectrum.vectors[:, :count].T)
     squares = spectrum.squares[:count]
     return Principal(mean, found.scales, axes, squares, total, mean_rest, weight, n_rows, summary)
+
+
+def _suits_float32(X: Any, k: int, standardise: bool) -> bool:
+    """Whether products in float32 are worth a try. For most of the components, a sample tells."""
+    n_rows, width = X.shape
+    if not isinstance(X, np.ndarray) or X.dtype != np.float32 or X.size * width < 10**7:
+        return False
+    if 2 * k <= width or n_rows < 100 * width:
+        return 2 * k <= width
+    gram: Any = centre(X[:: n_rows // (8 * width)].copy(), None, standardise, True).gram
+    with blas.one_thread():
+        return _is_trusted(np.linalg.eigvalsh(gram)[-k], gram)
+
+
+def _is_trusted(square: float, gram: Any) -> bool:
+    return bool(square > _TRUSTED_IN_FLOAT32 * gram.diagonal().max())
 
 
 def _is_settled(spectrum: Spectrum, count: int, k: int) -> bool:

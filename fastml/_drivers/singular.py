@@ -19,7 +19,7 @@ from fastml._runtime.kinds import Array
 _TRUSTED = 1e-7
 # Below this share, an eigenvalue is what rounding leaves of zero.
 _NULL = 1e-27
-_RESIDUAL = 1e-9
+_RESIDUAL, FLOAT32_RESIDUAL = 1e-9, 1e-6
 # Up to this size, LAPACK finds all eigenpairs about as fast as a few can be found.
 SMALL = 500
 
@@ -44,13 +44,13 @@ def eigenpairs(gram: Array) -> Spectrum:
     return Spectrum(np.maximum(values[::-1], 0), vectors[:, ::-1])
 
 
-def unrefined(gram: Array, k: int) -> Spectrum:
+def unrefined(gram: Array, k: int, tol: float = _RESIDUAL) -> Spectrum:
     """Return at least the top k eigenpairs of a matrix."""
-    if len(gram) <= SMALL + 15 * k:
+    if len(gram) <= max(SMALL, 250 + 8 * k):
         return eigenpairs(gram)
     with blas.one_thread():
         locked = np.empty((len(gram), 0))
-        return Spectrum(*krylov.lanczos(lambda V: krylov.combined(gram, V), k, locked, _RESIDUAL))
+        return Spectrum(*krylov.lanczos(lambda V: krylov.combined(gram, V), k, locked, tol))
 
 
 def wants_gram(shape: tuple[int, ...], is_dense: bool, k: int) -> bool:
@@ -102,7 +102,7 @@ def _refined(M: Operand, k: int, found: Spectrum) -> Spectrum:
 def _iterated(M: Operand, k: int, found: Spectrum) -> Spectrum:
     """Keep the eigenpairs that can be trusted, and look for the others outside their span."""
     (squares, vectors), first = found, 0
-    tol = 1e-6 if M.X.dtype == np.float32 else _RESIDUAL
+    tol = FLOAT32_RESIDUAL if M.X.dtype == np.float32 else _RESIDUAL
     while True:
         if len(squares):
             if squares[first] <= _NULL * squares[0]:

@@ -5,8 +5,9 @@ import numpy as np
 
 from fastml._core import frames, params
 from fastml._core.estimator import Estimator
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.cluster._centres import require_rows
 
 _ON_CENTROIDS = ("ward", "centroid", "median")

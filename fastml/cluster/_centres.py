@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._core import params, sklearn_bridge
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._core.roles import Transformer
 from fastml._core.targets import check_weights
 from fastml._drivers.kmeans import Space
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.exceptions import ConvergenceWarning
 
 START_RULES = {

@@ -116,8 +116,8 @@ class MiniBatchKMeans(StartedModel):
         steps = self.max_iter * n_rows // size
         schedule = Schedule(size, steps, self.tol, patience, bool(self.verbose))
         steps, inertia = run_batches(means, Sampler(X, weights, rng), schedule)
-        counts = {"n_steps_": steps, "n_iter_": -(-steps * size // n_rows), "inertia_": inertia}
-        return self._finish(names, X, weights, means, rng, counts)
+        results = {"n_steps_": steps, "n_iter_": -(-steps * size // n_rows), "inertia_": inertia}
+        return self._finish(names, X, weights, means, rng, results)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from X as one batch. The first needs at least `n_clusters` rows."""
@@ -126,7 +126,7 @@ class MiniBatchKMeans(StartedModel):
             names = getattr(self, "feature_names_in_", None)
             X, rng = self._check_like_fit(X, keep_bytes=True), params.make_rng(self._seed)
             weights = check_weights(sample_weight, X.shape[0])
-            centres = self._checked_centres(X) + self._remainders.astype(np.float64)
+            centres = np.add(self._checked_centres(X), self._remainders, dtype=float)
             means = running_means(X, centres, self._masses, self._n_seen, self.reassignment_ratio)
         else:
             names = frames.column_names(frames.as_frame(X))
@@ -134,8 +134,14 @@ class MiniBatchKMeans(StartedModel):
             weights = check_weights(sample_weight, X.shape[0])
             means = self._begin(X, weights, rng)
         inertia = means.learn(X, weights, rng)
-        counts = {"n_steps_": self.n_steps_ + 1 if is_fitted else 1, "inertia_": inertia}
-        return self._finish(names, X, weights, means, rng, counts)
+        results: dict[str, Any] = {
+            "n_steps_": self.n_steps_ + 1 if is_fitted else 1,
+            "inertia_": inertia,
+        }
+        if self.compute_labels:
+            labels, squares = means.measure(X)
+            results |= {"labels_": labels, "inertia_": float((weights * squares).sum())}
+        return self._finish(names, X, weights, means, rng, results)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return the labels."""
@@ -165,7 +171,7 @@ class MiniBatchKMeans(StartedModel):
     ) -> Self:
         exact = means.centres()
         centres: Array = exact.astype(np.float32 if X.dtype == np.float32 else np.float64)
-        if self.compute_labels:
+        if self.compute_labels and "labels_" not in results:
             space = Space(X, len(centres), False)
             results["labels_"] = space.labels(centres)
             results["inertia_"] = space.inertia(centres, weights, results["labels_"])
@@ -174,7 +180,7 @@ class MiniBatchKMeans(StartedModel):
             names,
             X.shape[1],
             cluster_centers_=centres,
-            _remainders=(exact - centres).astype(np.float32),
+            _remainders=np.subtract(exact, centres, out=exact).astype(np.float32),
             _masses=means.masses,
             _n_seen=means.n_seen,
             _seed=int(rng.integers(2**62)),

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._core import frames, params
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._core.roles import Transformer
 from fastml._core.targets import check_weights
-from fastml._drivers import linear
 from fastml._drivers.coordinates import coordinates
 from fastml._drivers.low_rank import LowRankGaussian
 from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 
 NORMALIZERS = params.one_of("auto", "QR", "LU", "none")
 
@@ -62,7 +62,7 @@ class Projection(Transformer):
         Z = densified(check_matrix(X))
         if Z.shape[1] != len(axes):
             raise ValueError(f"X has {Z.shape[1]} columns, and there are {len(axes)} components.")
-        return linear.scores(Z, axes.T, mean, dtype=Z.dtype)
+        return coordinates(Z, axes.T, None, mean)
 
     @property
     def _n_features_out(self) -> int:

@@ -7,10 +7,11 @@ import numpy as np
 
 from fastml._core import frames, params, sklearn_bridge
 from fastml._core.estimator import Estimator
-from fastml._core.matrices import as_numbers, check_matrix, densified
+from fastml._core.matrices import as_numbers, check_matrix
 from fastml._core.targets import check_weights
 from fastml._drivers import gaussians
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.exceptions import ConvergenceWarning
 
 
