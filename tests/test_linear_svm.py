@@ -89,7 +89,9 @@ def test_larger_dense_and_sparse_rows(loss, shape, rng):
 
 
 @every_loss
-@pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    "wrap", [np.asarray, pytest.param(sp.csr_array, marks=pytest.mark.kernels)]
+)
 def test_raw_columns(loss, route, wrap, rng):
     """The peer is a simplex search in standard units, which starts from our answer."""
     Z = rng.normal(size=(400, 4))
