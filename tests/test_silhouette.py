@@ -33,7 +33,7 @@ def test_clusters_of_any_sizes_across_strips(sizes, is_sparse):
 
 @pytest.mark.kernels
 def test_many_small_clusters_and_precomputed_distances(rng):
-    X, labels = rng.normal(size=(400, 150)), rng.integers(200, size=400)
+    X, labels = rng.normal(size=(400, 260)), rng.integers(200, size=400)
     assert_allclose(silhouette_samples(X, labels), exact(X, labels), atol=1e-12)
     got = silhouette_samples(cdist(X, X) - 1e-15, labels, metric="precomputed")
     assert_allclose(got, exact(X, labels), atol=1e-12)
@@ -41,7 +41,7 @@ def test_many_small_clusters_and_precomputed_distances(rng):
 
 @pytest.mark.kernels
 def test_long_float32_rows_at_any_scale(rng):
-    X, labels = rng.normal(size=(200, 300)).astype("f4"), rng.integers(3, size=200)
+    X, labels = rng.normal(size=(100, 1500)).astype("f4"), rng.integers(3, size=100)
     for factor in 1, 2.0**-80, 2.0**80:
         assert_allclose(silhouette_samples(X * factor, labels), exact(X, labels), atol=1e-7)
 

@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 
 from fastml._drivers import moments
-from fastml._drivers.points import take
-from fastml._drivers.screening import pack_panels
 from fastml._kernels import silhouette
 from fastml._kernels.silhouette import Dense, Sparse, Strip
 from fastml._kernels.sparse import as_csr
@@ -26,9 +24,8 @@ from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import BLOCK_COST, WORTH_A_THREAD, checkpoint, run_all, run_blocks, slices
 from fastml._runtime.progress import progress_bar
-from fastml._runtime.vector import DOUBLES
+from fastml._runtime.vector import DOUBLES, lanes_of
 
-_STRIP = 128
 # The most sums that wait to be folded, unless the threads need more.
 _MOST_WAITING = 1 << 20
 
@@ -36,13 +33,14 @@ _MOST_WAITING = 1 << 20
 def from_coordinates(X: Any, codes: Array, term: Term, takes_root: bool) -> Array:
     """A distance is the total of a term over the columns, or its root."""
     n_rows, order, sizes = len(codes), codes.argsort(kind="stable"), np.bincount(codes)
-    X, codes = _narrowest(take(X, order)), codes[order].astype(np.int64)
-    is_dense = isinstance(X, np.ndarray)
-    source_for = _dense(X) if is_dense else _sparse(X, term)
-    row_cost = _STRIP * (0.7 + X.size / n_rows / (20 if is_dense else 8))
+    X, codes, is_dense = _narrowest(X), codes[order].astype(np.int64), isinstance(X, np.ndarray)
+    source_for = _dense(X, order) if is_dense else _sparse(X[order], term)
+    # The probes should stay in the cache.
+    width = 128 if not is_dense or X.shape[1] < 256 else 64 if X.shape[1] < 800 else 32
+    row_cost = width * (0.7 + X.size / n_rows / (20 if is_dense else 8))
 
     def measure(probes: slice) -> Strip:
-        source, strip = source_for(probes), _new_strip(probes, takes_root, codes, X.dtype)
+        source, strip = source_for(probes), _new_strip(probes, width, takes_root, codes, X.dtype)
         for rows in slices(probes.start, n_rows, int(BLOCK_COST / row_cost / BATCH + 1) * BATCH):
             checkpoint()
             silhouette.add_distances(source, term, strip, rows.start, rows.stop)
@@ -68,9 +66,9 @@ def from_coordinates(X: Any, codes: Array, term: Term, takes_root: bool) -> Arra
             np.minimum(nearest[later], means.min(axis=0), out=nearest[later])
         unfinished[later] = sums[-1] if n_finished < len(sums) else 0
 
-    strips = slices(0, n_rows, _STRIP)
+    strips = slices(0, n_rows, width)
     most_sums = n_rows * max(codes[s.stop - 1] - codes[s.start] + 1 for s in strips)
-    at_once = max(thread_count(), _MOST_WAITING // int(most_sums + len(sizes) * _STRIP) // 2 * 2)
+    at_once = max(thread_count(), _MOST_WAITING // int(most_sums + len(sizes) * width) // 2 * 2)
     if n_rows * len(strips) * row_cost < 2 * WORTH_A_THREAD:
         at_once = 1
     with progress_bar("silhouette", n_rows) as advance:
@@ -91,9 +89,14 @@ def _narrowest(X: Any) -> Any:
     return X.astype(np.float64, copy=False)
 
 
-def _dense(X: Array) -> Callable[[slice], Any]:
-    numbers = np.arange(len(X))
-    return lambda probes: Dense(X, numbers, pack_panels(X[probes]))
+def _dense(X: Array, order: Array) -> Callable[[slice], Any]:
+    def source_for(probes: slice) -> Dense:
+        rows, lanes = order[probes], lanes_of(X.dtype)
+        panels = aligned_zeros((-(-len(rows) // lanes), X.shape[1], lanes), X.dtype)
+        silhouette.pack_rows(X, rows, panels)
+        return Dense(X, order, panels)
+
+    return source_for
 
 
 def _sparse(X: Any, term: Term) -> Callable[[slice], Any]:
@@ -110,14 +113,14 @@ def without_offsets(X: Any) -> Any:
     return moments.shifted(X, moments.far_origin(X, weights, moments.column_moments(X, weights)))
 
 
-def _new_strip(probes: slice, takes_root: bool, codes: Array, dtype: Any) -> Strip:
+def _new_strip(probes: slice, width: int, takes_root: bool, codes: Array, dtype: Any) -> Strip:
     own = codes[probes] - codes[probes.start]
-    members = np.zeros((own[-1] + 1, _STRIP))
+    members = np.zeros((own[-1] + 1, width))
     members[own, np.arange(len(own))] = 1
     edges = own.searchsorted(np.arange(len(members) + 1))
     spans = np.column_stack([edges[:-1], edges[1:] - 1]) // DOUBLES
-    totals = aligned_zeros((BATCH, _STRIP), dtype)
-    of_probes = aligned_zeros((codes[-1] - codes[probes.start] + 1, _STRIP), np.float64)
+    totals = aligned_zeros((BATCH, width), dtype)
+    of_probes = aligned_zeros((codes[-1] - codes[probes.start] + 1, width), np.float64)
     of_rows = np.empty((len(members), len(codes) - probes.start))
     return Strip(probes.start, int(takes_root), codes, members, spans, totals, of_probes, of_rows)
 

@@ -24,14 +24,24 @@ from fastml._runtime.vector import (
 
 class Dense(NamedTuple):
     X: Array
-    numbers: Array  # 0, 1, 2 and so on
+    order: Array  # of the rows, by cluster
     panels: Array
 
     @helper
     def fill(self, term: Term, first: int, count: int, totals: Output) -> None:
         for p in range(len(self.panels)):
-            rows = self.numbers[first : first + count]
+            rows = self.order[first : first + count]
             tile(term, self.X, rows, self.panels[p], 0, totals, p * lanes(self.panels))
+
+
+@kernel
+def pack_rows(X: Array, rows: Array, panels: Output) -> None:
+    """Lay some rows out as the tile's probes, with no copy between. Spare lanes repeat a row."""
+    for p in range(len(panels)):
+        for j in range(X.shape[1]):
+            for lane in range(lanes(panels)):
+                row = rows[unsigned(minimum(p * lanes(panels) + lane, len(rows) - 1))]
+                panels[p, j, lane] = X[unsigned(row), j]
 
 
 class Sparse(NamedTuple):

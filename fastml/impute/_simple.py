@@ -6,11 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import columns, frames, params
-from fastml._core.matrices import LARGEST_VALUE, check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._core.roles import Preprocessor
 from fastml._drivers import columnwise, fills
+from fastml._kernels.checks import LARGEST_VALUE
 from fastml._kernels.columnwise import FILL, fill_gaps
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.impute._gaps import Coded, gaps_of, is_plainly_numeric, read_coded, read_numbers
 
 _FOR_ANY_VALUES = ("most_frequent", "constant")

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.matrices import densified
 from fastml._drivers import silhouette
 from fastml._drivers.cosine_silhouette import cosine_silhouettes
 from fastml._drivers.linkage import Coordinates
@@ -12,6 +11,7 @@ from fastml._drivers.pairwise import SquaresTo
 from fastml._drivers.sparse_rows import used_columns
 from fastml._kernels.terms import SQUARE, Absolute, Largest
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.cluster._metrics import read_source
 
 # The term of each column, and whether the distance is the root of the total.

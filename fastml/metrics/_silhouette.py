@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastml._core import params, targets
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.metrics._inputs import read_labels
 
 _METRIC = params.Rule("the name of a metric", lambda name: isinstance(name, str)) | params.CALLABLE

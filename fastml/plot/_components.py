@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastml._core import params
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
+from fastml._runtime.memory import densified
 from fastml.plot._canvas import Axes, axes, first_attribute
 
 _ROWS = ("components_", "cluster_centers_", "means_", "coef_")

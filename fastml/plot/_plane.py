@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastml._core import frames, params, targets
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml._runtime.pool import slices
 from fastml.plot._canvas import Axes, axes, first_attribute, palette, plain
 

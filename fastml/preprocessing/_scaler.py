@@ -4,11 +4,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import frames, params
-from fastml._core.matrices import LARGEST_VALUE, check_matrix
+from fastml._core.matrices import check_matrix
 from fastml._core.roles import Preprocessor
 from fastml._core.targets import check_weights
 from fastml._drivers import columnwise
 from fastml._drivers.columnwise import Present
+from fastml._kernels.checks import LARGEST_VALUE
 from fastml._kernels.columnwise import DIVIDE, MULTIPLY, standardise
 from fastml._runtime.kinds import Array
 
