@@ -320,3 +320,25 @@ def test_summary_says_what_it_needs(rng):
         LogisticRegression().fit(X, y).summary()
     with pytest.raises(ValueError, match="unpenalised"):
         LogisticRegression(inference=True).fit(X, y)
+
+
+@either_storage
+@pytest.mark.parametrize("C", [np.inf, 1e6, 1])
+def test_census_dummies_with_rare_and_separated_categories(C, wrap, outside_file):
+    table = pd.read_csv(outside_file("FASTML_REFERENCE_DIR", "adult_train.csv.gz"))
+    y, X = table.pop("income").to_numpy(), pd.get_dummies(table).to_numpy(float)
+    assert_optimal(LogisticRegression(C=C).fit(wrap(X), y), X, y, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["poisson", "gamma", "gaussian"])
+def test_targets_far_from_zero(name, rng):
+    X, y = draw("gaussian", rng)
+    got = GeneralizedLinearModel(name).fit(X, y + 1e9).predict(X) - 1e9
+    assert_allclose(got, sm.OLS(y, sm.add_constant(X)).fit().fittedvalues, atol=1e-4)
+
+
+def test_text_labels_for_the_bernoulli_family(rng):
+    X, y = draw("bernoulli", rng)
+    labels = pd.Series(["no", "yes"]).take(y.astype(int))
+    named, plain = (GeneralizedLinearModel("bernoulli").fit(X, each) for each in (labels, y))
+    assert named.score(X, labels) == plain.score(X, y) and list(named.classes_) == ["no", "yes"]

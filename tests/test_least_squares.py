@@ -91,6 +91,11 @@ def test_the_least_norm_solution(shape, alpha, centred, is_dependent, wrap, rng)
     coef, intercept = least_norm(X, Y, weights, alpha, centred)
     assert_allclose(model.coef_, coef, atol=1e-8)
     assert_allclose(model.intercept_, intercept, atol=1e-8)
+    if alpha and len(X) > 1:
+        variance = np.average((Y - model.predict(X)) ** 2, 0, weights)
+        assert_allclose(
+            model.log_likelihood_, -weights.sum() / 2 * np.log(2 * np.pi * np.e * variance)
+        )
 
 
 @pytest.mark.parametrize("n", [60, 9000])

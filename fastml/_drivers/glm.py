@@ -48,6 +48,8 @@ class Fit(NamedTuple):
 class _Guide:
     """Proposes steps, and decides when the Hessian is worth making again."""
 
+    memory: Memory
+
     def __init__(self, problem: Problem, solver: str) -> None:
         self.problem, self.solver, size = problem, solver, math.prod(problem.shape)
         self.pass_cost = _STEP_COST + problem.n_rows * problem.row_cost + 40 * size
@@ -67,7 +69,7 @@ class _Guide:
         self.is_small = self.detail is whole and whole.cost(np.inf) < _CHEAP / 2
         # Since the start, and since the Hessian was made.
         self.spent = self.spent_since = self.gained_since = 0.0
-        self.last_gain = np.inf
+        self.last_gain, self.has_misled = np.inf, False
 
     @property
     def is_newton(self) -> bool:
@@ -76,19 +78,36 @@ class _Guide:
     def step(self, point: Point, enough: float) -> Step:
         """Return a step from the point that was evaluated last. A gain of `enough` ends the fit."""
         if not self.spent or self.solver == "newton" or self.is_small:
-            self._refresh(self.detail)
-            return self._step(point)
-        step = self._step(point)
-        if step.gain > enough and self.solver != "gd" and (detail := self._due(point, step.gain)):
-            self._refresh(detail)
-            return self._step(point)
+            step = self._fresh_step(point, self.detail)
+        elif self.has_misled:
+            self.n_drawn *= 3
+            step = self._fresh_step(point, self.detail)
+        else:
+            step = self._step(point)
+            if (
+                step.gain > enough
+                and self.solver != "gd"
+                and (detail := self._due(point, step.gain))
+            ):
+                step = self._fresh_step(point, detail)
+        if (
+            self.is_newton
+            and not self.is_exact
+            and not 0 <= step.gain <= 100 * abs(point.objective)
+        ):
+            self.n_drawn = np.inf  # no true step promises that, so the sample has missed something
+            step = self._fresh_step(point, self.detail)
         return step
+
+    def _fresh_step(self, point: Point, detail: Detail) -> Step:
+        self._refresh(detail)
+        return self._step(point)
 
     def learn(self, before: Point, after: Point, step: Step, n_passes: int) -> None:
         self.spent += n_passes * self.pass_cost
         self.spent_since += n_passes * self.pass_cost
         self.gained_since += before.objective - after.objective
-        self.last_gain = step.gain
+        self.last_gain, self.has_misled = step.gain, self.is_newton and n_passes > 2
         if self.taxes is None or not self.is_newton:
             self.memory.learn(before, after)
 
@@ -121,19 +140,22 @@ class _Guide:
         return None
 
     def _refresh(self, detail: Detail) -> None:
-        is_exact = (
+        self.is_exact = (
             self.solver == "newton"
             or detail.cost(np.inf) < 1.3 * detail.cost(self.n_drawn) + _CHEAP
         )
-        n_drawn, self.detail = np.inf if is_exact else self.n_drawn, detail
+        n_drawn, self.detail = np.inf if self.is_exact else self.n_drawn, detail
         self.spent_since = self.gained_since = 0.0
         if self.taxes is not None and self.is_newton:
             self.matrix = glm_curvature.hessian(self.problem, n_drawn)
         elif self.spent and not self.is_newton:  # the corrections still know what it leaves out
             self.memory.inverse = detail.build(self.problem, n_drawn)
+            self.memory.least_scale = detail.least_scale
         else:
             self.memory = Memory(
-                detail.build(self.problem, n_drawn), _MEMORY * (self.solver != "gd")
+                detail.build(self.problem, n_drawn),
+                detail.least_scale,
+                _MEMORY * (self.solver != "gd"),
             )
 
 
@@ -195,8 +217,8 @@ def minimise(problem: Problem, settings: Settings, start: Array | None, noise: f
                 continue
             after, n_passes = glm_steps.search(problem, point, step)
             if after is None:  # rounding, or the edge of the family's range, allows no more
-                converged = True
-                continue
+                converged = step.gain < 1e7 * floor + 1e-20 * problem.sample.weights.sum()
+                break
             guide.learn(point, after, step, n_passes)
             objectives.append((point := after).objective)
             converged = len(objectives) > 4 and min(objectives[-4:]) >= objectives[-5]
@@ -208,7 +230,8 @@ def minimise(problem: Problem, settings: Settings, start: Array | None, noise: f
 
 def _enough(problem: Problem, guide: _Guide, tol: float) -> float:
     """Return the share of the objective that a last step may promise to gain."""
-    if guide.pass_cost < _CHEAP / 4 and guide.solver != "gd":
+    is_quadratic = guide.is_small and problem.model.likelihood.has_true_curvature
+    if guide.pass_cost < _CHEAP / 4 and guide.solver != "gd" and not is_quadratic:
         return 1e-4 * tol**2
     # Newton's gain is known well enough to hold every coefficient to a small part of its error.
     return tol**2 * (min(1, 5e5 / problem.n_rows) if guide.is_newton else 1)

@@ -4,6 +4,7 @@ The whole of it, one block for each class, or its diagonal. On many rows the fir
 a sample, drawn by each row's share of the curvature.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -117,11 +118,19 @@ def _scaled(matrix: Array) -> tuple[Array, Array]:
     return scaled, scales
 
 
-def inverse_of(matrix: Array, period: int = 0) -> Inverse:
-    """If there are intercepts, one ends each `period` parameters."""
+def inverse_of(
+    matrix: Array, period: int = 0, exact: Callable[[], Inverse] | None = None
+) -> Inverse:
+    """If there are intercepts, one ends each `period` parameters.
+
+    A singular matrix from a sample may just lack some rows, so the `exact` way is taken instead.
+    """
     scaled, scales = _scaled(matrix)
     lower, failed = lapack.dpotrf(scaled.T, lower=True, clean=False, overwrite_a=True)
-    if failed or lower.diagonal().min() ** 2 < 1000 * _SINGULAR:
+    is_singular = failed or lower.diagonal().min() ** 2 < 1000 * _SINGULAR
+    if exact and (is_singular or not scales.all()):
+        return exact()
+    if is_singular:
         root = _singular_root(matrix, period)
         return lambda g: (root @ (g.ravel() @ root)).reshape(g.shape)
     return lambda g: (scales * lapack.dpotrs(lower, scales * g.ravel(), lower=True)[0]).reshape(
@@ -140,7 +149,9 @@ def _singular_root(matrix: Array, period: int) -> Array:
         block = np.eye(period)
         block[-1, :-1] = -sums[:-1] / max(sums[-1], 1e-300)
         centring = np.kron(np.eye(len(matrix) // period), block)
-    scaled, scales = _scaled(centring.T @ matrix @ centring)
+    centred = centring.T @ matrix @ centring
+    varies = centred.diagonal() > 100 * _SINGULAR * matrix.diagonal()
+    scaled, scales = _scaled(centred * varies * varies[:, None])
     values, vectors = np.linalg.eigh(scaled)
     # Along a tie the gradient is rounding, which this curvature is too large to amplify.
     values[values < _SINGULAR * values[-1]] = 1e-4
@@ -154,16 +165,18 @@ def whole(problem: Problem, n_drawn: float) -> Inverse:
         blocks = matrix.reshape(n_scores, width, n_scores, width)
         least = matrix.diagonal().reshape(n_scores, width).mean(axis=0) / n_scores
         blocks[:, np.arange(width), :, np.arange(width)] += least[:, None, None]
-    return inverse_of(matrix, width * problem.model.has_intercept)
+    exact = functools.partial(whole, problem, np.inf) if n_drawn < np.inf else None
+    return inverse_of(matrix, width * problem.model.has_intercept, exact)
 
 
 def by_class(problem: Problem, n_drawn: float) -> Inverse:
     curvatures = own_curvatures(problem).T
     threshold = curvatures.sum() / n_drawn
 
-    def invert(weights: Array) -> Inverse:
+    def invert(weights: Array, threshold: float = threshold) -> Inverse:
         matrix = _penalised(problem, weighted_products(problem, weights.copy(), threshold))
-        return inverse_of(matrix, len(matrix) * problem.model.has_intercept)
+        exact = functools.partial(invert, weights, 0.0) if threshold else None
+        return inverse_of(matrix, len(matrix) * problem.model.has_intercept, exact)
 
     inverses = _each(problem, invert, list(curvatures), threshold)
     return lambda g: np.array([inverse(row) for inverse, row in zip(inverses, g, strict=True)])
@@ -204,6 +217,7 @@ class Detail(NamedTuple):
     fixed_cost: float
     cost_per_row: float
     most_rows: float  # that a sample could draw
+    least_scale: float  # it cannot truly be too large by more than the inverse of this
 
     def cost(self, n_drawn: float) -> float:
         return self.fixed_cost + self.cost_per_row * min(n_drawn, self.most_rows)
@@ -218,9 +232,11 @@ def details(problem: Problem) -> tuple[Detail, Detail, Detail]:
         side = size / n_matrices
         factoring = n_matrices * side**2 * (5 + side / 120)
         fixed = n_products * (_CALL_COST + 4 * width**2 + 2 * n_rows) + factoring
-        return Detail(build, fixed, per_row, n_rows * n_products)
+        return Detail(build, fixed, per_row, n_rows * n_products, 0.5 / n_matrices)
 
-    scaling = Detail(diagonal, n_rows * problem.row_cost * (0.5 + 0.3 * n_scores) + 10 * size, 0, 0)
+    scaling = Detail(
+        diagonal, n_rows * problem.row_cost * (0.5 + 0.3 * n_scores) + 10 * size, 0, 0, 0.1 / size
+    )
     return (
         scaling,
         dense(by_class, n_scores, n_scores),

@@ -164,6 +164,6 @@ class Problem:
         Samples with different numbers have little in common.
         """
         rows, chances = np.empty(self.n_rows, np.int64), np.empty(self.n_rows)
-        seed = hash((number, 1)) % 2**30
+        seed = 7919 * number**2 % 2**30
         count = sampling.draw(importance, self.boosts, threshold, seed, rows, chances)
         return rows[:count], chances[:count]

@@ -29,8 +29,8 @@ class Memory:
     With a length of zero, the latest pair still sets the scale, as Barzilai and Borwein do.
     """
 
-    def __init__(self, inverse: Inverse, length: int) -> None:
-        self.inverse, self.length = inverse, length
+    def __init__(self, inverse: Inverse, least_scale: float, length: int) -> None:
+        self.inverse, self.least_scale, self.length = inverse, least_scale, length
         self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=max(length, 1))
 
     def learn(self, before: Point, after: Point) -> None:
@@ -54,7 +54,7 @@ class Memory:
         for move, change, bend in reversed(pairs):
             shares.append(np.vdot(move, vector) / bend)
             vector -= shares[-1] * change
-        vector = scale * inverse(vector)
+        vector = max(self.least_scale, scale) * inverse(vector)
         for (move, change, bend), share in zip(pairs, reversed(shares), strict=True):
             vector += (share - np.vdot(change, vector) / bend) * move
         return vector if free is None else _scattered(vector, free, gradient.shape)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from fastml._core.matrices import densified
 from fastml._drivers import linear
 from fastml._drivers import normal_equations as normal
 from fastml._drivers.block_sums import sum_blocks
@@ -19,7 +18,7 @@ from fastml._drivers.normal_equations import NO_SCATTER, Factor, Totals
 from fastml._kernels import residuals
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import densified, require_memory
 from fastml._runtime.pool import checkpoint, run_all, run_blocks, slices
 from fastml._runtime.vector import DOUBLES
 
@@ -248,7 +247,7 @@ def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
         products = sum_blocks(
             lambda part: (rows[:, part] @ rows[:, part].T,), width, size / 50, size
         )[0]
-    coef = np.empty((width, len(alphas)))
+    coef, errors = np.empty((width, len(alphas))), np.empty(len(alphas))
     # Centred rows add up to zero. Filling that gap in the products changes no solution.
     gap = np.append([0.0] * (not data.centred), np.sqrt(data.weights_of(slice(None))))
     products += np.outer(gap, gap * products.diagonal().mean() / (gap @ gap))
@@ -259,8 +258,9 @@ def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
             return None
         targets = np.flatnonzero(alphas == alpha)
         duals = scipy.linalg.cho_solve((upper, False), rows[:, width + targets], check_finite=False)
-        coef[:, targets] = rows[:, :width].T @ duals
-    return completed(totals, data.centred, coef, len(rows) - 1)
+        coef[:, targets], errors[targets] = rows[:, :width].T @ duals, ((alpha * duals) ** 2).sum(0)
+    mean = totals.moments.mean * data.centred
+    return Solution(coef, mean[width:] - mean[:width] @ coef, errors, len(rows) - 1, totals)
 
 
 def _is_worth_refining(factor: Factor, data: Data) -> bool:

@@ -25,6 +25,7 @@ class OneScore:
     def __init__(self, family: Family, link: Link) -> None:
         self.family, self.link = family, link
         self.kernel: Any = _KERNELS.get((type(family), link))
+        self.has_true_curvature = bool(self.kernel)  # and not just its expected value
         # Nanoseconds for each score.
         self.cost = 6 if self.kernel else 300 if isinstance(family, Dirichlet) else 50
 
@@ -65,7 +66,8 @@ class ClassScores:
     """
 
     def __init__(self, family: Family) -> None:
-        self.family, self.cost = family, 300 if isinstance(family, Dirichlet) else 5
+        self.family, self.has_true_curvature = family, not isinstance(family, Dirichlet)
+        self.cost = 5 if self.has_true_curvature else 300
 
     def means(self, scores: Array) -> Array:
         return linear.softmax(scores.copy())

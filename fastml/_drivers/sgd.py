@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._drivers import linear
+from fastml._drivers.histories import sum_histories
 from fastml._drivers.sgd_columns import Columns, tally
 from fastml._drivers.sgd_epochs import Job, Run, Settings
 from fastml._drivers.sparse_rows import used_columns
@@ -63,7 +64,7 @@ class State(NamedTuple):
 
 class Outcome(NamedTuple):
     state: State
-    n_epochs: int
+    costs: Array  # of each epoch, summed over the models
     converged: bool
 
 
@@ -97,18 +98,18 @@ def _train(job: Job, state: State, settings: Settings, rng: "np.random.Generator
     rule, schedule = _plan(state, settings, job, len(rows))
     models, seeds = range(len(state.models)), rng.integers(2**62, size=len(state.models)).tolist()
 
-    def fit_one(model: int) -> tuple[Array, float, int, bool]:
+    def fit_one(model: int) -> tuple[Array, float, list[float], bool]:
         own = rule._replace(positive=job.positives[model])
         run = Run(job, settings, columns, own, schedule, state.models[model], state.n_steps[model])
-        n_epochs, converged = run.epochs(rows, seeds[model], advance)
-        return run.finish(), run.n_steps, n_epochs, converged
+        costs, converged = run.epochs(rows, seeds[model], advance)
+        return run.finish(), run.n_steps, costs, converged
 
     cost = len(rows) * linear.row_cost(job.X, 1) * min(settings.max_epochs, 10)
     with progress_bar("fit", settings.max_epochs * len(models), settings.verbose) as advance:
         found = run_all(fit_one, models) if cost > WORTH_A_THREAD else list(map(fit_one, models))
-    fields, n_steps, n_epochs, converged = map(np.array, zip(*found, strict=True))
-    state = state._replace(models=fields, n_steps=n_steps)
-    return Outcome(state, int(n_epochs.max()), bool(converged.all()))
+    fields, n_steps, costs, converged = zip(*found, strict=True)
+    state = state._replace(models=np.array(fields), n_steps=np.array(n_steps))
+    return Outcome(state, sum_histories(costs), all(converged))
 
 
 def _survey(

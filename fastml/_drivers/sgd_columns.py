@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._core.matrices import densified
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.linear import row_cost, sparse_block
 from fastml._kernels import sgd
 from fastml._kernels.sgd import ANCHOR, MASS, SQUARES, SUM
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 
 
 def tally(X: Any, weights: Array, tallies: Array, is_first: bool) -> None:

@@ -19,7 +19,7 @@ from fastml._runtime.pool import checkpoint, run_all, slices
 from fastml._runtime.vector import DOUBLES
 
 # Epochs of fewer rows are judged several at a time, since their losses are noisy.
-_LEAST_JUDGED = 400
+_LEAST_JUDGED = 300
 # The values in a batch, and the batches that are prepared at once.
 _DENSE_BATCH, _SPARSE_BATCH, _AT_ONCE = 1 << 17, 3 << 15, 3
 
@@ -152,7 +152,8 @@ class Run:
         """Take a step on each row, and return the figure by which progress is judged."""
         settings, coef = self.settings, self.model.coef[: self.width]
         for part in slices(0, len(order) * settings.shuffle, 1 << 21):
-            sgd.shuffle(order, part.start, part.stop, hash((seed, self.n_steps, part.start)))
+            own_seed = seed * (2 * int(self.n_steps + part.start) + 1) % 2**63
+            sgd.shuffle(order, part.start, part.stop, own_seed)
         if self.n_steps + len(order) / 2 > self.sized_until:
             self._set_sizes(len(order))
         loss = self._mean_loss(order, self.schedule)
@@ -170,9 +171,12 @@ class Run:
             np.flatnonzero(self.job.held_out).astype(np.int32), self.schedule._replace(rate=0.0)
         )
 
-    def epochs(self, rows: Array, seed: int, advance: Callable[[int], object]) -> tuple[int, bool]:
-        """Return how many epochs were run, and whether they were enough."""
-        settings, n_epochs = self.settings, 0
+    def epochs(
+        self, rows: Array, seed: int, advance: Callable[[int], object]
+    ) -> tuple[list[float], bool]:
+        """Return the figure of each epoch, and whether the epochs were enough."""
+        settings = self.settings
+        costs: list[float] = []
         is_auto, is_judged = (
             settings.schedule == "auto",
             settings.is_whole and settings.tol is not None,
@@ -180,24 +184,24 @@ class Run:
         together = (
             min(-(-_LEAST_JUDGED // len(rows)), -(-settings.max_epochs // 50)) if is_auto else 1
         )
-        order, best, first, stalls = np.tile(rows, together), np.inf, 0.0, 0
-        while n_epochs < settings.max_epochs:
-            count = min(together, settings.max_epochs - n_epochs)
+        order, best, stalls = np.tile(rows, together), np.inf, 0
+        while len(costs) < settings.max_epochs:
+            count = min(together, settings.max_epochs - len(costs))
             loss = self._epoch(order if count == together else np.tile(rows, count), seed)
-            n_epochs, first = n_epochs + count, first or loss
+            costs += [loss] * count
             advance(count)
             # Few rows leave the optimum itself so uncertain that small gains are not worth having.
-            unit = max(loss, 1e-4 * first) * min(max(1000 / len(rows), 1), 10) if is_auto else 1
+            unit = max(loss, 1e-4 * costs[0]) * min(max(1000 / len(rows), 1), 10) if is_auto else 1
             has_stalled = is_judged and loss >= best - (settings.tol or 0) * unit
             stalls, best = (stalls + 1) * has_stalled, min(best, loss)
             if is_auto and stalls:
                 self._slow_down(2)
             if stalls >= settings.patience:
                 if settings.schedule != "adaptive" or self.schedule.rate <= 1e-6:
-                    return n_epochs, True
+                    return costs, True
                 self._slow_down(5)
                 stalls = 0
-        return n_epochs, not is_judged
+        return costs, not is_judged
 
     def _slow_down(self, factor: int) -> None:
         self.schedule = self.schedule._replace(rate=self.schedule.rate / factor)

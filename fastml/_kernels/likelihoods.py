@@ -37,11 +37,18 @@ class Logistic(NamedTuple):
         )
 
 
+@helper
+def _without_cancellation(value: Vector, gap: Vector, factor: Vector) -> Vector:
+    """Return a value of factor * (e^gap - 1 - gap), by its series if the gap is small."""
+    series = gap * gap * (0.5 + gap * (1 / 6 + gap * (1 / 24 + gap * (1 / 120))))
+    return select(abs(gap) < 1e-3, factor * series, value)
+
+
 class LogPoisson(Logistic):
     @helper
     def terms(self, score: Vector, y: Vector) -> tuple[Vector, Vector, Vector]:
-        mean = exp(score)
-        return (mean - y) - y * (score - log(maximum(y, self.least))), mean - y, mean
+        mean, gap = exp(score), score - log(maximum(y, self.least))
+        return _without_cancellation((mean - y) - y * gap, gap, y), mean - y, mean
 
 
 class LogGamma(Logistic):
@@ -49,7 +56,7 @@ class LogGamma(Logistic):
     def terms(self, score: Vector, y: Vector) -> tuple[Vector, Vector, Vector]:
         excess = log(y) - score
         ratio = exp(excess)
-        return (ratio - 1.0) - excess, 1.0 - ratio, ratio
+        return _without_cancellation((ratio - 1.0) - excess, excess, 1.0), 1.0 - ratio, ratio
 
 
 @kernel

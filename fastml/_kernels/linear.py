@@ -107,6 +107,8 @@ def sparse_combinations(X: Csr, by_column: Array, intercept: Array, out: Output)
         for first in range(0, width, DOUBLES):
             totals = zero_doubles()
             for at in range(X.starts[i], X.starts[i + 1]):
+                ahead = X.columns[unsigned(minimum(at + 24, len(X.columns) - 1))]
+                prefetch(by_column, ahead * width + first)
                 values = load_doubles(by_column, X.columns[unsigned(at)] * width + first)
                 totals = fma(values, X.values[unsigned(at)], totals)
             store(out, i * width + first, totals + load_doubles(intercept, first))
@@ -179,6 +181,8 @@ def add_sparse_vectors(X: Csr, factors: Array, by_column: Output) -> None:
         for first in range(0, width, DOUBLES):
             values = load_doubles(factors, i * width + first)
             for at in range(X.starts[i], X.starts[i + 1]):
+                ahead = X.columns[unsigned(minimum(at + 24, len(X.columns) - 1))]
+                prefetch(by_column, ahead * width + first)
                 to = X.columns[unsigned(at)] * width + first
                 store(
                     by_column, to, fma(values, X.values[unsigned(at)], load_doubles(by_column, to))

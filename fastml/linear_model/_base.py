@@ -1,7 +1,7 @@
 """What linear models share: predicting from `coef_` and `intercept_`, and common checks."""
 
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -54,12 +54,6 @@ class LinearModel(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-class Incremental(Estimator):
-    def set_partial_fit_request(self, **aliases: bool | str | None) -> Self:
-        """Say which metadata scikit-learn's routing should pass to `partial_fit`."""
-        return self._request("partial_fit", aliases)
 
 
 class LinearClassifier(LinearModel, Classifier):

@@ -7,7 +7,15 @@ import numpy as np
 from fastml._core import params, targets
 from fastml._core.roles import Regressor, as_columns, check_outputs
 from fastml._drivers import linear
-from fastml._drivers.families import FAMILIES, LINKS, Dirichlet, Family, Link, Multinomial
+from fastml._drivers.families import (
+    FAMILIES,
+    LINKS,
+    Bernoulli,
+    Dirichlet,
+    Family,
+    Link,
+    Multinomial,
+)
 from fastml._runtime.kinds import Array
 from fastml.linear_model._base import UNIT_INTERVAL
 from fastml.linear_model._likelihood import RULES, LikelihoodModel, check_rows, one_hot
@@ -48,16 +56,16 @@ class _Generalized(LikelihoodModel, Regressor):
     ) -> tuple[Array, Any, Array | None]:
         """Return the targets, a factor for the rows' weights, and the classes if y has labels."""
         owner = type(self).__name__
-        if isinstance(family, Multinomial) and np.shape(y)[1:] in ((), (1,)):
-            labels = targets.single_output(targets.check_labels(y, n_rows, owner))
-            if classes is not None:
-                return one_hot(targets.known_codes(labels, classes), len(classes)), 1.0, classes
-            classes, codes = targets.encode_labels(labels)
-            if len(classes) < 2:
-                raise ValueError("The multinomial family needs at least 2 classes, and y has one.")
-            return one_hot(codes, len(classes)), 1.0, classes
-        y, totals = targets.check_values(y, n_rows, owner).astype(float), 1.0
         name = type(family).__name__.lower()
+        if _holds_labels(y, family):
+            labels = targets.single_output(targets.check_labels(y, n_rows, owner))
+            classes = targets.encode_labels(labels)[0] if classes is None else classes
+            if len(classes) < 2 or (link and len(classes) > 2):
+                wanted = "2 classes" if link else "at least 2 classes"
+                raise ValueError(f"The {name} family needs {wanted}, and y has {len(classes)}.")
+            codes = targets.known_codes(labels, classes)
+            return codes.astype(float) if link else one_hot(codes, len(classes)), 1.0, classes
+        y, totals = targets.check_values(y, n_rows, owner).astype(float), 1.0
         if link:
             y = targets.single_output(y)
         elif as_columns(y).shape[1] < 2:
@@ -124,6 +132,14 @@ def _resolved(family: Any, link: Any) -> tuple[Family, Link | None]:
     return family, LINKS.get(link) if isinstance(link, str) else link
 
 
+def _holds_labels(y: Any, family: Family) -> bool:
+    if not isinstance(family, Bernoulli | Multinomial) or np.shape(y)[1:] not in ((), (1,)):
+        return False
+    return isinstance(family, Multinomial) or any(
+        isinstance(first, str | bytes) for first in np.asarray(y).flat[:1]
+    )
+
+
 def _check_range(y: Array, family: Family, bounds: tuple[float, float]) -> None:
     low, high = bounds
     is_outside = (y < low) | (y > high) if family.includes_bounds else (y <= low) | (y >= high)
@@ -162,7 +178,7 @@ class GeneralizedLinearModel(_Generalized):
     ----------
     coef_ : array of shape (n_features,), or (n_classes, n_features) under the softmax
     intercept_ : float, or array of shape (n_classes,)
-    classes_ : array, if a multinomial y had labels
+    classes_ : array, if y had labels. The mean of a bernoulli y is the chance of the second.
     precision_ : float, for the beta and dirichlet families
     cost_history_ : array
         The objective times the total weight, from the first point at which all rows were used.

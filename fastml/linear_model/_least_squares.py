@@ -6,11 +6,12 @@ import numpy as np
 from fastml._core import frames, params, targets
 from fastml._core.matrices import as_numbers, check_matrix
 from fastml._core.roles import Regressor, as_columns, check_outputs
+from fastml._drivers.histories import sum_histories
 from fastml._runtime import blas
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import slices
-from fastml.linear_model._base import Incremental, LinearModel, name_bad_value, warn_unconverged
+from fastml.linear_model._base import LinearModel, name_bad_value, warn_unconverged
 
 if TYPE_CHECKING:
     from fastml._drivers.gaussian import Uncertainty
@@ -34,7 +35,7 @@ _MANY_COLUMNS = 1000
 _TARGETS_AT_ONCE = 64
 
 
-class _LeastSquares(LinearModel, Incremental, Regressor):
+class _LeastSquares(LinearModel, Regressor):
     fit_intercept: bool
     tol: float
     positive: bool
@@ -104,7 +105,7 @@ class _LeastSquares(LinearModel, Incremental, Regressor):
             _sums=sums | {"is_free": not self.positive},
         )
         if histories:
-            self.cost_history_ = sum(np.pad(h, (0, steps - len(h)), "edge") for h in histories)
+            self.cost_history_ = sum_histories(histories)
         return self
 
     def _is_flat(self, y: Array) -> bool:

@@ -79,8 +79,8 @@ class LikelihoodModel(LinearModel):
 
         if not found.converged:
             warn_unconverged(
-                f"{type(self).__name__} did not converge in {self.max_iter} iterations. "
-                'Raise max_iter, or use solver="auto".'
+                f"{type(self).__name__} had not converged after {found.n_iter} iterations. "
+                "Raise max_iter, or use the default solver and link."
             )
         elif found.is_exact and not any(penalties) and isinstance(family, Bernoulli | Multinomial):
             warn_unconverged(

@@ -12,7 +12,6 @@ from fastml._runtime.kinds import Array
 from fastml.linear_model._base import (
     OPEN_INTERVAL,
     UNIT_INTERVAL,
-    Incremental,
     LinearClassifier,
     LinearModel,
     warn_unconverged,
@@ -47,7 +46,7 @@ _RULES = {
 }
 
 
-class _Stochastic(LinearModel, Incremental):
+class _Stochastic(LinearModel):
     loss: str
     penalty: str | None
     alpha: float
@@ -151,7 +150,7 @@ class _Stochastic(LinearModel, Incremental):
             held_out = _held_out(y * (positives[0] >= 0), weights, self.validation_fraction, rng)
         job = sgd.Job(X, np.column_stack([y, weights]), positives, held_out)
         with jobs_context(getattr(self, "n_jobs", None)):
-            state, n_epochs, converged = sgd.train(job, state, settings, rng)
+            state, costs, converged = sgd.train(job, state, settings, rng)
         if not converged:
             warn_unconverged(
                 "Maximum number of iteration reached before convergence. Raise max_iter."
@@ -162,7 +161,8 @@ class _Stochastic(LinearModel, Incremental):
         return {
             "coef_": np.ascontiguousarray(coef[:, :-1]),
             "intercept_": coef[:, -1].copy(),
-            "n_iter_": n_epochs,
+            "n_iter_": len(costs),
+            "cost_history_": costs,
             "t_": state.n_steps.max() + 1,
             "_training": training,
         }
@@ -226,6 +226,8 @@ class SGDRegressor(_Stochastic, Regressor):
     ----------
     coef_ : array of shape (n_features,)
     intercept_ : array of shape (1,)
+    cost_history_ : array of shape (n_iter_,)
+        Each epoch's objective, with each row's loss from before its step; or the held-out loss.
     n_iter_ : int
     t_ : float
         The number of the next step.
@@ -327,7 +329,7 @@ class SGDClassifier(_Stochastic, LinearClassifier):
     classes_ : array of shape (n_classes,)
     coef_ : array of shape (1, n_features) or (n_classes, n_features)
     intercept_ : array of shape (1,) or (n_classes,)
-    n_iter_, t_, n_features_in_, feature_names_in_
+    cost_history_, n_iter_, t_, n_features_in_, feature_names_in_
         As in `SGDRegressor`.
     """
 
