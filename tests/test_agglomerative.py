@@ -37,6 +37,12 @@ def test_the_tree_is_scipys(linkage, shape, rng):
     assert_allclose(tree(X, linkage), hierarchy.linkage(X, linkage), 1e-9)
 
 
+@pytest.mark.kernels
+def test_ward_by_the_tile(rng):
+    X = blobs(rng, 500, 9)
+    assert_allclose(tree(X, "ward"), hierarchy.linkage(X, "ward"), 1e-9)
+
+
 @pytest.mark.parametrize("linkage", ["single", "average"])
 @pytest.mark.parametrize(
     "metric", ["cityblock", "cosine", "correlation", "canberra", "seuclidean", "mahalanobis"]

@@ -33,7 +33,6 @@ def assert_svd(model, A, rtol=1e-8, atol=1e-13):
     assert_allclose(V @ A.T @ A, values[:, None] ** 2 * V, atol=rtol * wanted[0] ** 2)
 
 
-@pytest.mark.kernels
 @dense_and_sparse
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(0, 30), st.integers(0, 99))
 def test_any_shape_and_rank(wrap, n, d, rank, seed):
