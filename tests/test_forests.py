@@ -12,11 +12,13 @@ from test_trees import noisy
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
 from fastml.tree import ID3Classifier, export_text
 
+MIXED = {"categorical_features": [4], "random_state": 0}
 both = pytest.mark.parametrize("cls", [RandomForestClassifier, RandomForestRegressor])
 
 
 def problem(cls, rng, n_rows):
     X, y = noisy(rng, n_rows)
+    X[:, 4] = X[:, 4].round()
     return X, y if cls is RandomForestRegressor else np.digitize(y, [-1, 1])
 
 
@@ -50,7 +52,7 @@ def test_at_most_half_the_size_of_scikit_learns(cls, limit, rng):
 @pytest.mark.kernels
 def test_the_forest_is_the_mean_of_trees_on_its_samples(cls, rng):
     X, y = problem(cls, rng, 300)
-    model = cls(25, max_depth=4, oob_score=True, random_state=0).fit(X, y)
+    model = cls(25, max_depth=4, oob_score=True, **MIXED).fit(X, y)
     each = np.array([values(tree, X) for tree in model.estimators_])
     assert_allclose(values(model, X), each.mean(0), atol=1e-12)
     assert_array_equal(model.apply(X).T, [tree.apply(X) for tree in model.estimators_])
@@ -76,7 +78,7 @@ def test_the_forest_is_the_mean_of_trees_on_its_samples(cls, rng):
 @pytest.mark.kernels
 def test_hard_voting_counts_trees(rng):
     X, y = problem(RandomForestClassifier, rng, 300)
-    model = RandomForestClassifier(9, max_depth=3, voting="hard", random_state=0).fit(X, y)
+    model = RandomForestClassifier(9, max_depth=3, voting="hard", **MIXED).fit(X, y)
     votes = np.mean([np.eye(3)[tree.predict(X)] for tree in model.estimators_], axis=0)
     assert_allclose(model.predict_proba(X), votes)
     assert_array_equal(model.predict(X), votes.argmax(1))
@@ -97,7 +99,8 @@ def test_multiway_trees():
 def test_importances_are_the_loss_from_shuffling_whole_columns(cls, wrap, rng):
     X, y = problem(cls, rng, 200)
     X[abs(X) < 0.3] = 0
-    model, rises = cls(4, oob_importances=True, random_state=0).fit(wrap(X), y), np.zeros(5)
+    options = MIXED if wrap is np.asarray else {"random_state": 0}
+    model, rises = cls(4, oob_importances=True, **options).fit(wrap(X), y), np.zeros(5)
 
     def loss(tree, X, y):
         return np.mean((tree.predict(X) - y) ** 2 if y.dtype == float else tree.predict(X) != y)
@@ -114,10 +117,10 @@ def test_importances_are_the_loss_from_shuffling_whole_columns(cls, wrap, rng):
 @pytest.mark.kernels
 @pytest.mark.parametrize("options", [{}, {"min_samples_leaf": 6, "keep_targets": True}], ids=str)
 def test_quantiles_are_those_of_the_targets_that_share_leaves(options, rng):
-    X, y = noisy(rng, 150)
+    X, y = problem(RandomForestRegressor, rng, 150)
     X[:3] = X[3]
     model, levels = (
-        RandomForestRegressor(7, random_state=0, **options).fit(X, y),
+        RandomForestRegressor(7, **MIXED, **options).fit(X, y),
         [0.93, 0.11, 0.52],
     )
     queries = np.vstack([X[:2], noisy(rng, 20)[0]])

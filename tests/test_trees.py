@@ -13,6 +13,7 @@ import sklearn.tree
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import fastml
 from fastml._drivers.sorting import argsort
@@ -25,6 +26,7 @@ from fastml.tree import (
     export_text,
 )
 
+# Tests marked `kernels` give dense tables a categorical column, so that they share one compile.
 seeds = st.integers(0, 2**32)
 CRITERIA = ["gini", "entropy", "squared_error", "poisson"]
 
@@ -75,8 +77,9 @@ def test_every_split_is_the_best_there_is(seed, criterion, n_rows, n_outputs):
         model = tree_for(criterion, max_depth=2, categorical_features=[4]).fit(X, y, weights)
         assert_optimal(model, X, y, weights, [4])
     least_rows = int(rng.integers(1, 6))
-    model = tree_for(criterion, max_depth=2, min_samples_leaf=least_rows).fit(X, y, weights)
-    assert_optimal(model, X, y, weights, [], least_rows)
+    X = np.c_[X, np.ones(n_rows)]
+    model = tree_for(criterion, max_depth=2, min_samples_leaf=least_rows, categorical_features=[5])
+    assert_optimal(model.fit(X, y, weights), X, y, weights, [], least_rows)
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
@@ -147,7 +150,8 @@ def test_sparse_rows_give_the_same_tree(criterion, seed, max_features, least_row
     X, y = awkward(rng, 200, criterion)
     X = np.hstack([X * (rng.random(X.shape) < 0.3), np.zeros((200, 1)), np.ones((200, 1))])
     model = tree_for(criterion, max_features=max_features, min_samples_leaf=least_rows)
-    wanted = export_text(model.fit(X, y), max_depth=None), model.apply(X)
+    dense = clone(model).set_params(categorical_features=[6]).fit(X, y)
+    wanted = export_text(dense, max_depth=None), dense.apply(X)
     assert export_text(model.fit(sp.csr_array(X), y), max_depth=None) == wanted[0]
     assert_array_equal(model.apply(sp.csr_array(X)), wanted[1])
 
@@ -211,7 +215,6 @@ def test_information_of_plain_cases():
         information_gain([1], [1, 2])
 
 
-@pytest.mark.kernels
 def test_what_was_not_seen_takes_the_answer_of_the_node_or_of_the_heavier_child():
     X, y = [["a"]] * 2 + [["b"]] * 5 + [["c"]], [0] * 2 + [1] * 5 + [0]
     strangers = [["z"], [None]]

@@ -33,6 +33,7 @@ class Nodes(NamedTuple):
 
     @helper
     def part(self, starts: Array, tree: int) -> "Nodes":
+        """For helpers only: under njit, a kernel would release arrays that it never acquired."""
         first, stop = starts[tree, NODES], starts[tree + 1, NODES]
         return Nodes(
             self.thresholds[2 * first : 2 * stop],
@@ -108,8 +109,9 @@ def _step(
 
 
 @helper
-def _descend(X: Array, stride: int, count: int, nodes: Nodes, is_plain: int, batch: Output) -> None:
+def _descend(X: Array, stride: int, count: int, forest: Forest, tree: int, task: Task) -> None:
     """Note where each row of the batch ends. Its cells in X are `stride` apart from its offset."""
+    nodes, is_plain, batch = forest.nodes.part(forest.starts, tree), task.is_plain, task.batch
     now, before, owners = batch[_NOW], batch[_BEFORE], batch[_OWNERS]
     offsets, ends = batch[_OFFSETS], batch[_ENDS]
     for i in range(count):
@@ -177,12 +179,11 @@ def descend_dense(
 ) -> None:
     """X is flat, and begins with row `origin`."""
     for tree in range(len(forest.starts) - 1):
-        nodes = forest.nodes.part(forest.starts, tree)
         for first in range(0, len(rows), BATCH):
             some = rows[first : first + BATCH]
             for i in range(len(some)):
                 task.batch[_OFFSETS, i] = (some[i] - origin) * width
-            _descend(X, 1, len(some), nodes, task.is_plain, task.batch)
+            _descend(X, 1, len(some), forest, tree, task)
             _record(forest, tree, some, task)
 
 
@@ -198,8 +199,7 @@ def descend_sparse(
         for tree in range(len(forest.starts) - 1):
             for i in range(len(some)):
                 task.batch[_OFFSETS, i] = i
-            nodes = forest.nodes.part(forest.starts, tree)
-            _descend(dense, size, len(some), nodes, task.is_plain, task.batch)
+            _descend(dense, size, len(some), forest, tree, task)
             _record(forest, tree, some, task)
         _scatter(X, some, False, size, dense)
         first += size
@@ -215,21 +215,28 @@ def _scatter(X: Csr, rows: Array, is_shown: bool, stride: int, dense: Output) ->
 @kernel
 def count_faults(forest: Forest, n_columns: int) -> int:
     """Count the nodes that would lead a row out of bounds or round in circles."""
+    faults = 0
+    for tree in range(len(forest.starts) - 1):
+        faults += _faults_of(forest, tree, n_columns)
+    return faults
+
+
+@helper
+def _faults_of(forest: Forest, tree: int, n_columns: int) -> int:
     faults, starts = 0, forest.starts
-    for tree in range(len(starts) - 1):
-        nodes, slots = forest.nodes.part(starts, tree), forest.slots[starts[tree, NODES] :]
-        n_values, members = starts[tree + 1, VALUES] - starts[tree, VALUES], nodes.members
-        for node in range(len(nodes.rules)):
-            rule, detail, child = nodes.rules[node], nodes.details[2 * node], nodes.child(node)
-            n_children = 2
-            if rule >= layout.SET_LISTED:
-                if not (0 <= detail < len(members) and 0 < members[detail] < len(members) - detail):
-                    return 1
-                n_children = members[detail] if rule == layout.MULTIWAY else 2
-            is_leaf = (child == node) & (rule == 0) & (nodes.thresholds[2 * node] > 1e300)
-            is_inner = (node < child) & (child + n_children <= len(nodes.rules))
-            has_value = (-forest.values.shape[1] <= slots[node]) & (slots[node] < n_values)
-            has_column = (nodes.column(node) >= 0) & (nodes.column(node) < n_columns)
-            can_end = is_leaf | (rule == layout.MULTIWAY)
-            faults += not ((is_leaf | is_inner) & has_column & (has_value | (not can_end)))
+    nodes, slots = forest.nodes.part(starts, tree), forest.slots[starts[tree, NODES] :]
+    n_values, members = starts[tree + 1, VALUES] - starts[tree, VALUES], nodes.members
+    for node in range(len(nodes.rules)):
+        rule, detail, child = nodes.rules[node], nodes.details[2 * node], nodes.child(node)
+        n_children = 2
+        if rule >= layout.SET_LISTED:
+            if not (0 <= detail < len(members) and 0 < members[detail] < len(members) - detail):
+                return 1
+            n_children = members[detail] if rule == layout.MULTIWAY else 2
+        is_leaf = (child == node) & (rule == 0) & (nodes.thresholds[2 * node] > 1e300)
+        is_inner = (node < child) & (child + n_children <= len(nodes.rules))
+        has_value = (-forest.values.shape[1] <= slots[node]) & (slots[node] < n_values)
+        has_column = (nodes.column(node) >= 0) & (nodes.column(node) < n_columns)
+        can_end = is_leaf | (rule == layout.MULTIWAY)
+        faults += not ((is_leaf | is_inner) & has_column & (has_value | (not can_end)))
     return faults
