@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from fastml._drivers import calibration, results
-from fastml._drivers.calibration import K_STEPS, Curve, Queries
+from fastml._drivers.calibration import K_STEPS, Curve, Exam, Queries
 from fastml._drivers.projection import MainAxes
-from fastml._drivers.results import ALL_VISIBLE, Goal, Pairs
-from fastml._drivers.saved_arrays import named, unnamed
+from fastml._drivers.results import Goal, Pairs
+from fastml._drivers.saved_arrays import check_arrays, named, unnamed
 from fastml._kernels import shortlist
-from fastml._kernels.collect import Nearest, Visibility
+from fastml._kernels.collect import NO_ROW, Nearest, Visibility
 from fastml._runtime import pool
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
@@ -26,8 +26,6 @@ Result = TypeVar("Result")
 _MOST_PROBES = 4096
 _AXES_SAMPLE = 4096
 _MOST_CANDIDATES = 1 << 20
-
-
 _EXACT = Goal(1.0)
 
 
@@ -40,7 +38,7 @@ class Plan(NamedTuple):
 class Candidates(NamedTuple):
     keys: Array  # by probe, as in a Shortlist
     cost: float  # the nanoseconds that the search should take, but for keeping and re-ranking them
-    failed: Array  # the probes that need an exact search
+    failed: Array  # by probe: whether it needs an exact search
 
 
 def empty_shortlist(n_probes: int, depth: int) -> shortlist.Shortlist:
@@ -138,30 +136,31 @@ class Approximate:
     def _depth_cost(self) -> float:
         return self.keeping_cost + self.exact.rerank_cost()
 
-    def calibrated(self, queries: Any, truth: Nearest | None = None) -> Self:
+    def calibrated(self, queries: Any, exam: Exam | None = None) -> Self:
         """Return a copy whose recall is measured on these queries, or on the held-out rows."""
         other = copy.copy(self)
         Approximate.__init__(other, self.exact, self.held_out, queries)
-        other.curve(K_STEPS[0], truth if queries is None else None)
+        other.curve(K_STEPS[0], exam if queries is None else None)
         return other
 
-    def curve(self, k: int, truth: Nearest | None = None) -> Curve:
+    def curve(self, k: int, exam: Exam | None = None) -> Curve:
         if k not in self.curves:
-            queries = Queries(self.queries, None)
-            if self.queries is None:
-                queries = Queries(self.take(self.held_out), self.held_out)
-            if truth is None:
-                truth = calibration.true_neighbours(self.exact, queries, k)
-            exact_cost = self._exact_cost(queries.probes)
-            self.curves[k] = calibration.measure_curve(self._trial, queries, truth, exact_cost)
+            exam = exam or self._exam(k)
+            exact_cost = self._exact_cost(exam.queries.probes)
+            self.curves[k] = calibration.measure_curve(self._trial, exam, exact_cost)
         return self.curves[k]
 
+    def _exam(self, k: int) -> Exam:
+        if self.queries is None:
+            return calibration.held_out_exam(self.exact, self.held_out, k)
+        return calibration.make_exam(self.exact, Queries(self.queries, None), k)
+
     def _trial(self, queries: Queries, k: int, effort: int, known: Array) -> tuple[Nearest, float]:
-        (probes, own_rows), depth = queries, min(self._most_depth(k, effort), len(self))
+        (probes, own_rows, shown), depth = queries, min(self._most_depth(k, effort), len(self))
 
         def run(block: slice) -> tuple[Nearest, float]:
             own = None if own_rows is None else own_rows[block]
-            return self._search(probes[block], k, effort, depth, ALL_VISIBLE, own, known[block])
+            return self._search(probes[block], k, effort, depth, shown, own, known[block])
 
         parts, costs = zip(*_in_blocks(run, probes.shape[0], depth, "calibrate"), strict=True)
         found = Nearest(*map(np.concatenate, zip(*parts, strict=True)))
@@ -184,10 +183,11 @@ class Approximate:
         keys, cost, failed = self.shortlist(probes, k, effort, depth, shown, own)
         rows = np.empty((len(keys), depth), np.int64)
         shortlist.rows_of(keys, len(self), rows)
+        failed = failed | (rows[:, min(k, depth) - 1] == NO_ROW)
         if known is not None:
             shortlist.drop_unknown(known, np.zeros(len(self), bool), rows)
         found = Nearest(self.exact.rerank(probes, rows), rows)
-        if len(failed):
+        if failed.any():
             nearest = self.nearest(probes[failed], depth, shown)
             results.sort_nearest(nearest)
             found.distances[failed], found.rows[failed] = nearest
@@ -200,9 +200,13 @@ class Approximate:
         return arrays
 
     def restore_curves(self, arrays: dict[str, Array]) -> Self:
+        check_arrays((self.held_out, (len(self.held_out) or 1,), np.int64))
+        if not 0 <= self.held_out.min() <= self.held_out.max() < len(self):
+            raise ValueError("its held-out rows are not among its rows")
         for k in K_STEPS:
             if f"curve{k}_ks" in arrays:
                 self.curves[k] = unnamed(f"curve{k}", Curve, arrays)
+                self.curves[k].check(k)
         return self
 
 
@@ -215,14 +219,14 @@ def hold_out(exact: Any, rng: np.random.Generator) -> Array:
     return np.sort(list({row.tobytes(): at for row, at in zip(rows, drawn, strict=True)}.values()))
 
 
-def prepare_training(flat: Any, rng: np.random.Generator) -> tuple[Array, Nearest, Array, MainAxes]:
-    """Return the held-out rows, their neighbours, the other rows in random order, and the axes."""
+def prepare_training(flat: Any, rng: np.random.Generator) -> tuple[Array, Exam, Array, MainAxes]:
+    """Return the held-out rows, their exam, the other rows in random order, and the axes."""
     held_out = hold_out(flat, rng)
-    truth = calibration.true_neighbours(flat, Queries(flat.X[held_out], held_out), K_STEPS[0])
+    exam = calibration.held_out_exam(flat, held_out, K_STEPS[0])
     others = rng.permutation(np.setdiff1d(np.arange(len(flat)), held_out, assume_unique=True))
-    near = truth.rows[:, : K_STEPS[0] : 4]
-    pairs = near.ravel(), held_out.repeat(near.shape[1])
-    return held_out, truth, others, MainAxes(flat, others[:_AXES_SAMPLE], pairs)
+    near = exam.truth.rows[:, : K_STEPS[0] : 4]
+    pairs = near.ravel(), np.asarray(exam.queries.own_rows).repeat(near.shape[1])
+    return held_out, exam, others, MainAxes(flat, others[:_AXES_SAMPLE], pairs)
 
 
 def _in_blocks(

@@ -7,7 +7,9 @@ import numpy as np
 
 from fastml._drivers import results
 from fastml._drivers.results import ALL_VISIBLE
-from fastml._kernels.collect import NO_ROW, Nearest
+from fastml._drivers.row_keys import row_keys
+from fastml._drivers.saved_arrays import check_arrays
+from fastml._kernels.collect import NO_ROW, Nearest, Visibility
 from fastml._runtime.kinds import Array
 
 # A search for k runs as one for the next of these, so that a few curves serve every k.
@@ -18,6 +20,8 @@ _CAUTION = 2.0
 _HIGHEST_RECALL = 0.995
 _MOST_EFFORT = 100_000
 _DEPTH_GROWTH = 1.08
+# Copies of held-out rows are hidden once this share of those rows has any.
+_MOST_COPIED = 0.05
 
 # Given queries, k, effort and their true neighbours: many candidates in the order of their
 # estimates, with exact distances, and the nanoseconds a probe but for re-ranking.
@@ -27,6 +31,12 @@ Trial = Callable[["Queries", int, int, Array], tuple[Nearest, float]]
 class Queries(NamedTuple):
     probes: Any
     own_rows: Array | None  # where the probes are rows of the index, which must not find themselves
+    shown: Visibility = ALL_VISIBLE
+
+
+class Exam(NamedTuple):
+    queries: Queries
+    truth: Nearest  # one more than k, which shows whether the k-th is tied
 
 
 class Curve(NamedTuple):
@@ -49,17 +59,49 @@ class Curve(NamedTuple):
         effort, depth = np.unravel_index(savings.argmax(), savings.shape)
         return int(self.efforts[effort]), int(self.depths[depth])
 
+    def check(self, k: int) -> None:
+        """Hold a curve from a file to what `measure_curve` can make."""
+        efforts, ks, depths = (len(part) for part in (self.efforts, self.ks, self.depths))
+        check_arrays(
+            (self.efforts, (efforts,), np.int64),
+            (self.savings, (efforts,), np.float64),
+            (self.depths, (depths,), np.int64),
+            (self.recalls, (efforts, ks, depths), np.float64),
+        )
+        are_efforts = ((self.efforts > 0) & (self.efforts < _MOST_EFFORT)).all()
+        if not (are_efforts and (self.depths > 0).all() and self.ks.tolist() == _ks_up_to(k)):
+            raise ValueError("its recall curves are impossible")
+
+
+def _ks_up_to(step: int) -> list[int]:
+    return [1, 2, 3, 5, step] if step == K_STEPS[0] else [K_STEPS[K_STEPS.index(step) - 1], step]
+
 
 def k_step(k: int) -> int | None:
     return next((step for step in K_STEPS if k <= step), None)
 
 
-def true_neighbours(exact: Any, queries: Queries, k: int) -> Nearest:
-    """Return one more than k, which shows whether the k-th is tied."""
+def make_exam(exact: Any, queries: Queries, k: int) -> Exam:
     is_own = queries.own_rows is not None
-    found = exact.nearest(queries.probes, k + 1 + is_own, ALL_VISIBLE)
+    found = exact.nearest(queries.probes, k + 1 + is_own, queries.shown)
     results.sort_nearest(found)
-    return _others(found, queries)
+    return Exam(queries, _others(found, queries))
+
+
+def held_out_exam(exact: Any, held_out: Array, k: int) -> Exam:
+    """A row finds its copies at no effort, but a new query has none. So they must not count."""
+    exam = make_exam(exact, Queries(exact.take(held_out), held_out), k)
+    own_distances = exact.rerank(exam.queries.probes, held_out[:, None])
+    if (exam.truth.distances == own_distances).any(axis=1).mean() <= _MOST_COPIED:
+        return exam
+    keys = row_keys(exact.take(slice(None)))
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    ranked = held_out[np.argsort(sizes[groups[held_out]], kind="stable")]
+    kept = np.sort(ranked[np.cumsum(sizes[groups[ranked]]) <= len(exact) // 4])
+    if len(kept) == 0:
+        return exam
+    shown = Visibility(np.isin(groups, groups[kept], invert=True).astype(np.uint32), 0)
+    return make_exam(exact, Queries(exact.take(kept), kept, shown), k)
 
 
 def _others(found: Nearest, queries: Queries) -> Nearest:
@@ -69,10 +111,11 @@ def _others(found: Nearest, queries: Queries) -> Nearest:
     return Nearest(*(part[is_other].reshape(len(part), -1) for part in found))
 
 
-def measure_curve(trial: Trial, queries: Queries, neighbours: Nearest, exact_cost: float) -> Curve:
-    """`neighbours` are the true ones, for one of K_STEPS."""
+def measure_curve(trial: Trial, exam: Exam, exact_cost: float) -> Curve:
+    """The exam is for one of K_STEPS."""
+    queries, neighbours = exam
     k, is_own = neighbours.rows.shape[1] - 1, queries.own_rows is not None
-    ks = np.array([1, 2, 3, 5, k] if k == K_STEPS[0] else [K_STEPS[K_STEPS.index(k) - 1], k])
+    ks = np.array(_ks_up_to(k))
     truth, known = neighbours.distances, neighbours.rows[:, :k].copy()
     known[truth[:, k - 1] == truth[:, k], 0] = NO_ROW  # rows that are not listed count too
     if queries.own_rows is not None:
@@ -80,7 +123,7 @@ def measure_curve(trial: Trial, queries: Queries, neighbours: Nearest, exact_cos
         # Among masses of duplicates every search succeeds, which says nothing of other queries.
         telling = truth[:, 0] < truth[:, k - 1]
         if telling.sum() > len(truth) / 10:
-            queries = Queries(queries.probes[telling], queries.own_rows[telling])
+            queries = Queries(queries.probes[telling], queries.own_rows[telling], queries.shown)
             truth, known = truth[telling], known[telling]
     depths = np.unique(np.ceil(_DEPTH_GROWTH ** np.arange(180)).astype(np.int64))
     efforts, savings, recalls, effort, deepest = [], [], [], 2, 0

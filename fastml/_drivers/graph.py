@@ -43,9 +43,9 @@ class GraphSearch(Approximate):
         from fastml._drivers import graph_building
 
         flat, rng = flat.narrowed(), np.random.default_rng(0)
-        held_out, truth, others, axes = prepare_training(flat, rng)
+        held_out, exam, others, axes = prepare_training(flat, rng)
         project, graph = graph_building.build(flat, axes, others, rng)
-        return cls(flat, held_out, project, graph).calibrated(queries, truth)
+        return cls(flat, held_out, project, graph).calibrated(queries, exam)
 
     def _most_depth(self, k: int, effort: int) -> int:
         return 4 * k + 15 + min(effort // 2, 20 * k)
@@ -55,7 +55,10 @@ class GraphSearch(Approximate):
 
     @functools.cached_property
     def _nodes_of_rows(self) -> Array:
-        return np.argsort(self.graph.node_rows)
+        """Copies share the first of their nodes, which alone has edges."""
+        nodes = np.arange(len(self))
+        nodes[1:][self.graph.codes.floats[:-1, -2] < 0] = 0
+        return np.maximum.accumulate(nodes)[np.argsort(self.graph.node_rows)]
 
     def _walk(self, k: int, effort: int, shown: Visibility) -> graph_walk.Walk:
         graph, room = self.graph, max(_MOST_SEEN, len(self) // 8)
@@ -77,17 +80,18 @@ class GraphSearch(Approximate):
     ) -> Candidates:
         blocked, counts = np.full(len(probes), -1), np.empty(len(probes), np.int64)
         if own is not None:  # a row's own edges would lead straight to its neighbours
-            nodes = self._nodes_of_rows[own]
-            blocked, k = np.where(self.graph.codes.floats[nodes, -2] < 0, -1, nodes), k - 1
+            blocked, k = self._nodes_of_rows[own], k - 1
+            if len(shown.hidden_from) == 0:  # then its copies are among the true neighbours
+                blocked[self.graph.codes.floats[blocked, -2] < 0] = -1
         job, best = self._walk(k, effort, shown), empty_shortlist(len(probes), max(depth, k))
         for block in pool.slices(0, len(probes), 192):
             part = best._replace(keys=best.keys[block])
             points, squares = self._project_probes(probes[block])
             graph_walk.walk_all(job, points, squares, blocked[block], part, counts[block])
             pool.checkpoint()
-        failed = np.flatnonzero(counts == 0)
+        failed = counts == 0
         cost = counts.sum() * (10 + self.graph.codes.bytes.shape[1] / 12) + 5000 * len(probes)
-        return Candidates(best.keys, cost + len(failed) * self._exact_cost(probes), failed)
+        return Candidates(best.keys, cost + failed.sum() * self._exact_cost(probes), failed)
 
     def arrays(self) -> dict[str, Array]:
         own = self.graph._asdict() | {"codes": self.graph.codes.bytes}

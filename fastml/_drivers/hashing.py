@@ -154,7 +154,7 @@ class Hashing(Approximate):
                 )
                 cost += scan_cost * len(left)
             pool.checkpoint()
-        return Candidates(keys, cost, is_far.nonzero()[0])
+        return Candidates(keys, cost, is_far)
 
     def _look_up(
         self, probes: Probes, k: int, budget: int, depth: int, shown: Visibility

@@ -31,9 +31,9 @@ class InvertedFile(Approximate):
     @classmethod
     def build(cls, flat: Flat, queries: Array | None) -> Self:
         flat, rng = flat.narrowed(), np.random.default_rng(0)
-        held_out, truth, others, axes = prepare_training(flat, rng)
+        held_out, exam, others, axes = prepare_training(flat, rng)
         project, file, _ = list_training.train(flat, axes, others, rng)
-        return cls(flat, held_out, project, file).calibrated(queries, truth)
+        return cls(flat, held_out, project, file).calibrated(queries, exam)
 
     def _most_depth(self, k: int, effort: int) -> int:
         return 3 * k + 15 + min(effort // 2, 20 * k)
@@ -75,7 +75,7 @@ class InvertedFile(Approximate):
             lists.scan_lists(job, coded_probes, block.start, block.stop)
             pool.checkpoint()
         cost = entries * entry_cost + n_probes * (3000 + n_lists * (0.5 + head / 30))
-        return Candidates(best.keys, cost, (squares == np.inf).nonzero()[0])
+        return Candidates(best.keys, cost, squares == np.inf)
 
     def arrays(self) -> dict[str, Array]:
         file = self.file

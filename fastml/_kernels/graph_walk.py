@@ -184,9 +184,11 @@ def _score(
                 prefetch(graph.edges, node * DEGREE)
                 prefetch(graph.edges, node * DEGREE + DEGREE // 2)
             size = _push(job.scratch.frontier, size, key_of(score, node))
-        while key_of(score, node) < keys[unsigned(best.depth - 1)]:
+        room = best.depth  # under a negative score each further copy has a smaller key
+        while room and key_of(score, node) < keys[unsigned(best.depth - 1)]:
             if len(job.shown.hidden_from) == 0 or job.shown.shows(graph.node_rows[unsigned(node)]):
                 best.offer(p, node, score)
+                room -= 1
             if not graph.codes.has_copy(node) or node + 1 == len(graph.node_rows):
                 break
             node += 1

@@ -1,10 +1,11 @@
 """Approximate search through an inverted file, on byte codes.
 
 A score is the squared distance less the probe's own square, or twice the negated inner product.
-A probe takes its nearest lists until they hold k rows that it may see. It then takes further lists
-while (the gap from the last score) * sqrt(their number) is within a margin. That takes fewer rows
-than a fixed number or a fixed gap. The margin grows with that last distance, so hard probes and
-filtered ones look further. Each list is scanned once, for all the probes that chose it.
+A probe takes its nearest lists until they hold k rows that it may see, and more for every hidden
+row. It then takes further lists while (the gap from the last score) * sqrt(their number) is within
+a margin. That takes fewer rows than a fixed number or a fixed gap. The margin grows with that last
+distance, so hard probes and filtered ones look further. Each list is scanned once, for all the
+probes that chose it.
 """
 
 import math
@@ -46,6 +47,9 @@ from fastml._runtime.vector import (
 # The probes whose scores for every centre are held at a time.
 GROUP = 2 * TILE_ROWS
 FOLD = 128
+# Each visible entry makes up for this many hidden ones. A few strays among hidden rows do not show
+# that a probe has reached the rows that it may see.
+_HIDDEN_PER_VISIBLE = 12
 # How much a second list is penalised for missing a row in the same direction as its first.
 _SPILL_PENALTY = 1.0
 _SPILL_CANDIDATES = 7
@@ -121,12 +125,12 @@ def choose_lists(job: Search, heads: Coded, squares: Array, margins: Margins, of
         for p in range(first, first + count):
             scores, minima = scratch.scores[p - first], scratch.minima
             last = following = _fold_minima(scores, minima)
-            missing = 2 * margins.k  # a row can be in two lists
+            missing = 2 * margins.k * _HIDDEN_PER_VISIBLE  # a row can be in two lists
             while following < math.inf and missing > 0:
                 last = following
                 nearest, following = _pop_nearest(scores, minima, following)
                 entries += _want(job, minimum(nearest, n_lists - 1), offset + p)
-                missing -= _visible(job, minimum(nearest, n_lists - 1), missing)
+                missing = _still_missing(job, minimum(nearest, n_lists - 1), missing)
             basis = 4 * sqrt(squares[p]) if margins.is_product else squares[p] + last
             limit = last + _widest_gap(minima, last, margins.share * basis)
             for at in range(0, len(scores), lanes(scores)):
@@ -144,16 +148,16 @@ def _want(job: Search, which: int, probe: int) -> int:
 
 
 @helper
-def _visible(job: Search, which: int, enough: int) -> int:
-    """Count the entries of a list that may be found, until there are enough."""
-    count, start = job.lists.sizes[which], job.lists.starts[which] * MOST_LANES
-    if len(job.visibility.hidden_from):
-        count = 0
-        for at in range(start, start + job.lists.sizes[which]):
-            count += job.visibility.shows(job.lists.rows[at])
-            if count >= enough:
-                break
-    return count
+def _still_missing(job: Search, which: int, missing: int) -> int:
+    """Count down for the entries of a list that may be found, and up for the others."""
+    size, start = job.lists.sizes[which], job.lists.starts[which] * MOST_LANES
+    if len(job.visibility.hidden_from) == 0:
+        return missing - size * _HIDDEN_PER_VISIBLE
+    for at in range(start, start + size):
+        missing += 1 - (_HIDDEN_PER_VISIBLE + 1) * job.visibility.shows(job.lists.rows[at])
+        if missing <= 0:
+            break
+    return missing
 
 
 @helper

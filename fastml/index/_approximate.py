@@ -6,8 +6,9 @@ from fastml._core import params
 from fastml._drivers.results import Goal
 from fastml._kernels.collect import Nearest
 from fastml._runtime.kinds import Array
-from fastml.index._base import Index, Source, read_source
+from fastml.index._base import Index
 from fastml.index._exact import DenseRows, SparseRows
+from fastml.index._input import Source, read_source
 from fastml.index._metrics import Metric, find_metric
 from fastml.index._segments import Segment, Structure
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._core import columns, frames, params
-from fastml._core.categories import Codebooks
 from fastml._core.matrices import MOST_ROWS
 from fastml._core.saving import Saveable
 from fastml._drivers import results
@@ -19,6 +18,7 @@ from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml.index import _segments
 from fastml.index._ids import PADDING, ascending, check_ids, check_new_ids, some
+from fastml.index._input import Rows, Source, as_rows, borrows, read_source
 from fastml.index._metrics import Metric, find_metric
 from fastml.index._one_query import Session, is_plain, make_parts
 from fastml.index._segments import Layout, Segment, Structure
@@ -38,41 +38,6 @@ class Snapshot(NamedTuple):
     next_id: int
     dtype: np.dtype  # of the widest rows so far
     idle: dict[tuple, list[Session]]  # by the settings and the form of the query
-
-
-class Rows(NamedTuple):
-    """Checked input."""
-
-    matrix: Any  # as the kernels take it
-    dtype: np.dtype  # as the user gave it
-
-
-class Source(NamedTuple):
-    """The first rows of an index, read but not yet arranged for any kind of index."""
-
-    X: Any
-    metric: Metric
-    names: list[str] | None
-    books: Codebooks
-    is_borrowed: bool  # whether the caller can still change X
-
-
-def read_source(data: Any, metric: Metric) -> Source:
-    books: Codebooks = {}
-    X = metric.read(data, "X", books, True, True)
-    return Source(
-        X, metric, frames.column_names(frames.as_frame(data)), books, _is_borrowed(X, data)
-    )
-
-
-def _is_borrowed(X: Any, data: Any) -> bool:
-    values = X if isinstance(X, np.ndarray) else X.data
-    base = values
-    while isinstance(base.base, np.ndarray):
-        base = base.base
-    if isinstance(base, np.memmap) and base.mode == "r":
-        return False
-    return not isinstance(data, np.ndarray) or np.may_share_memory(values, data)
 
 
 class Index(Saveable):
@@ -135,6 +100,11 @@ class Index(Saveable):
     def n_features(self) -> int:
         return self._n_columns
 
+    @property
+    def recall(self) -> float:
+        """The share of the true neighbours that a search finds by default."""
+        return 1.0
+
     def __len__(self) -> int:
         return sum([segment.size for segment in self._snapshot.segments])
 
@@ -173,7 +143,7 @@ class Index(Saveable):
         if allow is None and (found := self._one(Q, k, recall, effort)):
             return found
         _K.check("k", k)
-        Q, is_vector = _as_rows(Q)
+        Q, is_vector = as_rows(Q)
         queries = self._read(Q, "Q")
         distances, ids = self._nearest(queries.matrix, int(k), allow, _goal(recall, effort))
         distances = distances.astype(self._result_type(queries.dtype), copy=False)
@@ -188,7 +158,7 @@ class Index(Saveable):
             Nearest first, and by id where distances tie.
         """
         _RADIUS.check("radius", radius)
-        Q, is_vector = _as_rows(Q)
+        Q, is_vector = as_rows(Q)
         queries = self._read(Q, "Q")
         starts, ids, distances = self._within(queries.matrix, radius, allow)
         distances = distances.astype(self._result_type(queries.dtype), copy=False)
@@ -198,10 +168,10 @@ class Index(Saveable):
 
     def add(self, X: Any, ids: Any = None) -> Array:
         """Add rows, and return their ids. By default those follow the largest id ever used."""
-        X, _ = _as_rows(X)
+        X, _ = as_rows(X)
         with self._writer():
             rows = self._read(X, "X", learn=True)
-            added = self._insert(rows, ids, _is_borrowed(rows.matrix, X))
+            added = self._insert(rows, ids, borrows(rows.matrix, X))
         return np.arange(added.start, added.stop) if isinstance(added, range) else added.copy()
 
     def remove(self, ids: Any) -> None:
@@ -211,10 +181,14 @@ class Index(Saveable):
             segments = self._snapshot.segments
             found = [segment.find(ids) for segment in segments]
             if sum(map(len, found)) < len(ids):
-                absent = np.setdiff1d(ids, _ids_of(segments, found))
+                absent = np.setdiff1d(ids, _segments.ids_of(segments, found))
                 raise ValueError(f"These ids are not in the index: {some(absent)}.")
             remaining = _segments.without_rows(segments, found, self._build)
             self._snapshot = self._snapshot._replace(segments=remaining, idle={})
+
+    def calibrate(self, queries: Any) -> None:
+        """Measure recall on these queries. An exact kind only checks them, as it finds all."""
+        self._read(queries, "queries")
 
     # The steps behind it, which the neighbour estimators use too
 
@@ -248,7 +222,8 @@ class Index(Saveable):
         else:
             ids = check_new_ids(ids, n_rows)
             ordered = ascending(ids)
-            if len(present := _ids_of(segments, [segment.find(ordered) for segment in segments])):
+            found = [segment.find(ordered) for segment in segments]
+            if len(present := _segments.ids_of(segments, found)):
                 raise ValueError(f"These ids are in the index already: {some(present)}.")
         if n_rows:
             matrix = self._layout.owned(rows.matrix) if is_borrowed else rows.matrix
@@ -371,14 +346,7 @@ class Index(Saveable):
             structure = self._restore(
                 {k: np.require(a, None, ["C", "A"]) for k, a in arrays.items()}
             )
-            size = len(structure)
-            if isinstance(ids, int):
-                ids = range(ids, ids + size)
-            elif ids.shape != (size,) or ids.dtype != np.int64:
-                raise ValueError("its ids do not match its rows")
-            if not 0 < size <= MOST_ROWS:
-                raise ValueError(f"it has a segment of {size} rows")
-            segments.append(Segment(structure, ids, size))
+            segments.append(_segments.restored(structure, ids))
         self._snapshot = Snapshot(
             tuple(segments), int(state["next_id"]), np.dtype(state["dtype"]), {}
         )
@@ -393,20 +361,3 @@ def _goal(recall: Any, effort: Any) -> Goal | None:
         params.SHARE.check("recall", recall)
         return Goal(float(recall))
     return None
-
-
-def _ids_of(segments: Sequence[Segment], found: Sequence[Array]) -> Array:
-    parts = map(Segment.ids_at, segments, found)
-    return np.concatenate([np.empty(0, np.int64), *parts])
-
-
-def _as_rows(data: Any) -> tuple[Any, bool]:
-    """Make one vector a matrix of one row, and say whether that was done."""
-    if isinstance(data, list | tuple):
-        is_vector = len(data) > 0 and np.ndim(data[0]) == 0
-        return ([data] if is_vector else data), is_vector
-    if len(getattr(data, "shape", ())) != 1:
-        return data, False
-    if hasattr(data, "infer_objects"):  # a row of a pandas frame, whose labels are column names
-        return data.to_frame().T.infer_objects(), True
-    return (data if hasattr(data, "reshape") else np.asarray(data)).reshape((1, -1)), True

@@ -5,8 +5,9 @@ from typing import Any
 
 from fastml._core import frames, params
 from fastml.index._approximate import GraphIndex, IVFIndex, LSHIndex
-from fastml.index._base import Index, Source, read_source
+from fastml.index._base import Index
 from fastml.index._exact import FlatIndex, InvertedIndex, KDTreeIndex
+from fastml.index._input import Source, read_source
 from fastml.index._metrics import Metric, find_metric
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastml._core.matrices import MOST_ROWS
 from fastml._drivers.results import ALL_VISIBLE, Pairs
 from fastml._kernels.collect import Nearest, Visibility
 from fastml._runtime.kinds import Array
@@ -98,6 +99,23 @@ def make_segment(rows: Any, ids: Array | range, build: Build) -> Segment:
         if int(ids[-1]) - int(ids[0]) == len(ids) - 1:
             ids = range(ids[0], ids[-1] + 1)
     return Segment(build(rows), ids, len(ids))
+
+
+def restored(structure: Structure, ids: Array | int) -> Segment:
+    """Check a segment from a file, which has its ids or the first of a run."""
+    size = len(structure)
+    if not 0 < size <= MOST_ROWS:
+        raise ValueError(f"it has a segment of {size} rows")
+    if isinstance(ids, int):
+        return Segment(structure, range(ids, ids + size), size)
+    if ids.shape != (size,) or ids.dtype != np.int64:
+        raise ValueError("its ids do not match its rows")
+    return Segment(structure, np.require(ids, None, ["C", "A"]), size)
+
+
+def ids_of(segments: Sequence[Segment], found: Sequence[Array]) -> Array:
+    parts = map(Segment.ids_at, segments, found)
+    return np.concatenate([np.empty(0, np.int64), *parts])
 
 
 def with_rows(

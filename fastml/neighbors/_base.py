@@ -13,8 +13,8 @@ from fastml._drivers.results import all_but_own, by_probe
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
 from fastml.index import FlatIndex, Index, KDTreeIndex
-from fastml.index._base import Rows, Source, read_source
 from fastml.index._choice import build_kind, choose_kind, suits_tree
+from fastml.index._input import Rows, Source, read_source
 from fastml.index._metrics import NAMES, find_metric
 
 K = params.integer(1)

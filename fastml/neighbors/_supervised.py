@@ -8,7 +8,7 @@ import numpy as np
 from fastml._core import params
 from fastml._runtime.kinds import Array
 from fastml.index import Index
-from fastml.index._base import Source
+from fastml.index._input import Source
 from fastml.neighbors._base import SEARCH_RULES, K, NeighborsBase
 
 _WEIGHTS = params.one_of("uniform", "distance")
