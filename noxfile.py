@@ -10,8 +10,11 @@ nox.options.reuse_venv = "yes"
 
 PEERS = [
     "faiss-cpu",
+    "fastcluster",
+    "glum",
     "pykdtree",
     "pynanoflann",
+    "quitefastmst",
     "scikit-learn-intelex; platform_machine in 'x86_64 AMD64'",
     "sparse_dot_topn",
     "superkmeans",
@@ -64,7 +67,7 @@ def benchmarks(session):
 def peers(session):
     """Race fastml against its peers: nox -s peers [-- pattern of workload names]."""
     session.install("-e", ".[test]", *PEERS)
-    session.run("python", "-m", "asv_benchmarks.race", *session.posargs)
+    session.run("python", "-m", "asv_benchmarks.race", "--publish", *session.posargs)
 
 
 @nox.session

@@ -1,8 +1,9 @@
 """Race fastml against its peers, each in a process of its own, and print the ratios.
 
-python -m asv_benchmarks.race [regular expression for the workloads' names]
+python -m asv_benchmarks.race [--publish] [regular expression for the workloads' names]
 """
 
+import argparse
 import json
 import os
 import re
@@ -12,9 +13,10 @@ import time
 from pathlib import Path
 
 from . import startup
+from .publish import HEADER, publish
 from .workloads import WORKLOADS
 
-_SECONDS_EACH = 1.5
+_SECONDS_EACH = 1.0
 _WARM = "FASTML_RACE_IS_WARM"
 
 
@@ -75,13 +77,12 @@ def _ratio(ratio, target):
 
 
 def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+    print(line := f"| {' | '.join(cells)} |", flush=True)
+    return line
 
 
 def race(names):
-    row("workload", "fastml", "best peer", "x best peer", "x scikit-learn",
-         "loss: fastml / best peer", "peak MB: fastml / scikit-learn")  # fmt: skip
-    row(*["---"] * 7)
+    print(HEADER, end="")
     for name in names:
         workload = WORKLOADS[name]
         ours = _run(name, "fastml")
@@ -90,7 +91,7 @@ def race(names):
             continue
         best = min(peers, key=lambda peer: peers[peer]["seconds"])
         usual = peers.get("scikit-learn")
-        row(
+        yield row(
             name,
             _time(ours["seconds"]),
             f"{best} {_time(peers[best]['seconds'])}",
@@ -122,7 +123,12 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         print(json.dumps(measure(*sys.argv[2:])))
     else:
-        pattern = sys.argv[1] if sys.argv[1:] else ""
-        race([name for name in WORKLOADS if re.search(pattern, name)])
-        if re.search(pattern, "start-up"):
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("pattern", nargs="?", default="")
+        parser.add_argument("--publish", action="store_true", help="rewrite docs/benchmarks.md")
+        options = parser.parse_args()
+        lines = list(race([name for name in WORKLOADS if re.search(options.pattern, name)]))
+        if options.publish:
+            publish(lines)
+        if re.search(options.pattern, "start-up"):
             race_startup()

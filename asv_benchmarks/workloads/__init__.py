@@ -19,6 +19,7 @@ class Workload(NamedTuple):
     peers: tuple[str, ...]
     # The least ratios to reach: over the best peer, and over scikit-learn.
     targets: tuple[float, float] = (1, 1)
+    family: str = ""
 
 
 def workload(job, *args, peers=WITH_INTELEX, targets=(1, 1), **options):
@@ -27,7 +28,7 @@ def workload(job, *args, peers=WITH_INTELEX, targets=(1, 1), **options):
 
 
 WORKLOADS = {
-    name: entry
+    name: entry._replace(family=found.name.replace("_", " "))
     for found in pkgutil.iter_modules(__path__)
     for name, entry in importlib.import_module(f"{__name__}.{found.name}").WORKLOADS.items()
 }
