@@ -6,8 +6,8 @@ child. Every few steps, the rows that no longer move leave the batch.
 
 from typing import NamedTuple
 
-from fastml._kernels import tree_layout as layout
 from fastml._kernels.sparse import Csr
+from fastml._kernels.tree_layout import MULTIWAY, SET_LISTED, SET_OF_BITS
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import bits, lanes, load, lowest_bit, maximum, minimum, select, unsigned
@@ -55,15 +55,15 @@ class Nodes(NamedTuple):
     def follow(self, node: int, value: float) -> int:
         """Return the node to which this value leads."""
         rule, detail = self.rules[unsigned(node)], self.details[unsigned(2 * node)]
-        if rule >= layout.SET_LISTED:
+        if rule >= SET_LISTED:
             place = _place(self.members, detail, int(value) + 1 if 0 <= value < 2.0**31 else 0)
-            if rule == layout.MULTIWAY:
+            if rule == MULTIWAY:
                 return self.child(node) + place if place >= 0 else node + 0
             return self.child(node) + (place >= 0)
         # A rule for missing values is a set too: MISSING_RIGHT has the bit of their key.
         key = int(maximum(minimum(62.0, abs(value)) + 1, 0.0))
-        is_set = rule == layout.SET_OF_BITS
-        is_above = (value > self.thresholds[unsigned(2 * node)]) & (rule < layout.SET_OF_BITS)
+        is_set = rule == SET_OF_BITS
+        is_above = (value > self.thresholds[unsigned(2 * node)]) & (rule < SET_OF_BITS)
         return self.child(node) + (((detail & -int(is_set) | rule & 1) >> key & 1) | is_above)
 
 
@@ -229,14 +229,14 @@ def _faults_of(forest: Forest, tree: int, n_columns: int) -> int:
     for node in range(len(nodes.rules)):
         rule, detail, child = nodes.rules[node], nodes.details[2 * node], nodes.child(node)
         n_children = 2
-        if rule >= layout.SET_LISTED:
+        if rule >= SET_LISTED:
             if not (0 <= detail < len(members) and 0 < members[detail] < len(members) - detail):
                 return 1
-            n_children = members[detail] if rule == layout.MULTIWAY else 2
+            n_children = members[detail] if rule == MULTIWAY else 2
         is_leaf = (child == node) & (rule == 0) & (nodes.thresholds[2 * node] > 1e300)
         is_inner = (node < child) & (child + n_children <= len(nodes.rules))
         has_value = (-forest.values.shape[1] <= slots[node]) & (slots[node] < n_values)
         has_column = (nodes.column(node) >= 0) & (nodes.column(node) < n_columns)
-        can_end = is_leaf | (rule == layout.MULTIWAY)
+        can_end = is_leaf | (rule == MULTIWAY)
         faults += not ((is_leaf | is_inner) & has_column & (has_value | (not can_end)))
     return faults

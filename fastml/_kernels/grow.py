@@ -7,13 +7,13 @@ children: the latest first, or under a limit on leaves the one that gains most.
 import math
 from typing import Any, NamedTuple
 
-from fastml._kernels import tree_layout as layout
 from fastml._kernels.draws import random_bits, random_share
 from fastml._kernels.radix import Sorter
 from fastml._kernels.split_categories import Parts
 from fastml._kernels.split_entries import add_count_channel
 from fastml._kernels.split_gains import Cut, Node, Table, information, no_cut
 from fastml._kernels.split_thresholds import Entries, Span, best_threshold, first_bits
+from fastml._kernels.tree_layout import MISSING_LEFT, MISSING_RIGHT, MULTIWAY
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import bits, lanes, load, lowest_bit, maximum, minimum, unsigned
@@ -271,13 +271,13 @@ def _split(
         goes_right = variant > 0 if span.has_gaps else is_heavier_right
         _place_missing(scratch.gathered.keys, span, goes_right)
         source.spread(len(rows), scratch.gathered.keys, entries.keys)
-        rule, detail, last_left = layout.MISSING_LEFT + goes_right, 0, int(cut.key)
-    if rule != layout.MULTIWAY:
+        rule, detail, last_left = MISSING_LEFT + goes_right, 0, int(cut.key)
+    if rule != MULTIWAY:
         n_left, below, record[ROW_ABOVE] = _partition(
             rows, entries.keys, last_left, scratch.sorter.items
         )
         tree.part_stops[start], tree.part_stops[start + n_left] = start + n_left, record[STOP]
-        detail = below if rule <= layout.MISSING_RIGHT else detail
+        detail = below if rule <= MISSING_RIGHT else detail
     record[COLUMN], record[RULE], record[DETAIL] = column, rule, detail
 
 

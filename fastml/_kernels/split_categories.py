@@ -8,7 +8,6 @@ for more, the order by each term. Missing is a category like any other, with the
 import math
 from typing import NamedTuple
 
-from fastml._kernels import tree_layout as layout
 from fastml._kernels.radix import Sorter, sort_range
 from fastml._kernels.split_gains import (
     BUCKETS,
@@ -29,6 +28,7 @@ from fastml._kernels.split_gains import (
     term_gain,
 )
 from fastml._kernels.split_thresholds import Entries, Span, add_by_key
+from fastml._kernels.tree_layout import MULTIWAY, SET_BITS, SET_LISTED, SET_OF_BITS
 from fastml._runtime.kernel import helper, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import lowest_bit, minimum, unsigned
@@ -135,7 +135,7 @@ class Categories(NamedTuple):
         """
         keys, tally, first = entries.keys, self.tally, parts.first_member
         if self.is_multiway:
-            return layout.MULTIWAY, first, _order_by_key(keys, sorter, parts)
+            return MULTIWAY, first, _order_by_key(keys, sorter, parts)
         n_present = _count_categories(entries, span, node, tally, sorter)
         _mark_sides(cut, term, tally, n_present, node, terms, sorter)
         _clear_tally(tally, n_present, node.n_slots)
@@ -147,9 +147,9 @@ class Categories(NamedTuple):
                 size, key = size + 1, tally.present[i] + 0
                 parts.members[first + size], mask = key, mask | 1 << (key & 63)
         parts.members[first] = size
-        if key < layout.SET_BITS:
-            return layout.SET_OF_BITS, mask, 0
-        return layout.SET_LISTED, first, size + 1
+        if key < SET_BITS:
+            return SET_OF_BITS, mask, 0
+        return SET_LISTED, first, size + 1
 
 
 @helper
