@@ -19,6 +19,9 @@ PEERS = [
     "sparse_dot_topn",
     "superkmeans",
 ]
+PYTHONS = ["3.11", "3.12", "3.13"]
+# A kernel's name in the cache is a hash of its source, so no commit can run another's.
+ASV_ENV = {"FASTML_CACHE_DIR": str(Path(".asv/kernels").resolve()), "PYTHONDONTWRITEBYTECODE": ""}
 REGISTER_BITS = "from fastml._runtime import target; print(target.current().register_bits)"
 
 
@@ -52,15 +55,59 @@ def types(session):
     session.run("mypy")
 
 
-@nox.session
-def benchmarks(session):
-    """Compare two commits with asv: nox -s benchmarks -- BASE NEW [asv options]."""
-    session.install("asv", "virtualenv")
+@nox.session(venv_backend="uv")
+@nox.parametrize(
+    "python,resolution",
+    [
+        *(nox.param(python, "highest", id=python) for python in PYTHONS),
+        nox.param(PYTHONS[0], "lowest-direct", id="oldest"),
+    ],
+)
+def versions(session, resolution):
+    """Run the tests on each Python, and on the oldest dependencies that we declare."""
+    # Named in a file, the dependencies are direct; those of "." alone would not be.
+    declared = ["-r", "pyproject.toml", "--extra", "test"]
+    session.install("--upgrade", f"--resolution={resolution}", *declared, "-e", ".")
+    session.run("pytest", "-q", "-n", "auto", *session.posargs)
+
+
+def _track(session, command):
+    session.install("asv>=0.6.6", "numpy", "uv")
     session.run("asv", "machine", "--yes", silent=True)
-    commits = session.posargs or ["HEAD~1", "HEAD"]
-    # Kernels are cached by their source, so neither commit can run the other's.
-    env = {"FASTML_CACHE_DIR": str(Path(".asv/kernels").resolve())}
-    session.run("asv", "continuous", "--factor", "1.2", "--show-stderr", *commits, env=env)
+    session.run("python", "-m", f"asv_benchmarks.{command}", *session.posargs, env=ASV_ENV)
+
+
+@nox.session
+def compare(session):
+    """Fail if NEW is slower or worse than BASE: nox -s compare -- BASE NEW [--all]."""
+    _track(session, "compare")
+
+
+@nox.session
+def history(session):
+    """Measure a range of commits and build asv's site: nox -s history -- RANGE [--all]."""
+    _track(session, "history")
+
+
+@nox.session
+def sweep(session):
+    """Time everything beside scikit-learn on many shapes: nox -s sweep [-- pattern]."""
+    session.install("-e", ".[test]")
+    session.run("python", "-m", "asv_benchmarks.sweep", *session.posargs)
+
+
+@nox.session
+def cluster(session):
+    """Race fastml.distributed against dask-ml."""
+    session.install("-e", ".[dask]", "dask-ml")
+    session.run("python", "-m", "asv_benchmarks.cluster_race", *session.posargs)
+
+
+@nox.session
+def reference(session):
+    """Build the API reference in build/reference."""
+    session.install("-e", ".[plot]", "pdoc")
+    session.run("python", "docs/build_reference.py", "build/reference")
 
 
 @nox.session

@@ -1,55 +1,59 @@
 """Whole processes, from start to exit."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-_DATA = "import numpy as np; X = np.sin(np.arange(1280_000, dtype='f4') ** 0.9).reshape(-1, 32)\n"
-_ROW = "import numpy as np; row = np.ones((1, 32), 'f4')\n"
-_FITS = {
-    "KMeans": "from {0}.cluster import KMeans as M; model = M(20).fit(X)\n",
-    "KNeighborsClassifier": "from {0}.neighbors import KNeighborsClassifier as M\n"
-    "model = M().fit(X, X[:, 0] > 0)\n",
-}
-MODELS = tuple(_FITS)
+from .catalogue import CATALOGUE
+
+# Those that race.py shows. asv tracks every module and family.
+MODELS = ("KMeans", "KNeighborsClassifier")
 IMPORTS = ("fastml.cluster", "fastml.index", "fastml.neighbors")
 
 
-def seconds(code, repeats=1, **env):
-    """Return the least time. Python may write .pyc files, as it would for a user."""
+def seconds(code, repeats=1, given=None, **env):
+    """Return the least time of some code, which finds `given` under that name.
+
+    Python may write .pyc files, as it would for a user. -P keeps the current folder off the path.
+    """
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | env
-    times = []
+    if given is not None:
+        code = f"import pickle, sys; given = pickle.load(sys.stdin.buffer); {code}"
+    command, sent, times = [sys.executable, "-P", "-c", code], pickle.dumps(given), []
     for _ in range(repeats):
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+        subprocess.run(command, input=sent, check=True, env=environment)
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-def importing(module):
-    return seconds(f"import {module}", 15)
+def importing(module, repeats=15):
+    return seconds(f"import {module}", repeats)
 
 
-def first_fit(model):
-    """Fit and predict with an empty cache."""
+def first_fit(name):
+    """Fit and answer a batch with an empty cache."""
+    job = CATALOGUE[name].prepare()
+    code = "fit, method, batch = given; fitted = fit(); method and getattr(fitted, method)(batch)"
     with tempfile.TemporaryDirectory() as cache:
-        code = _DATA + _FITS[model].format("fastml") + "model.predict(X[:2000])"
-        return seconds(code, FASTML_CACHE_DIR=cache)
+        return seconds(code, given=(job.fit, job.method, job.batch), FASTML_CACHE_DIR=cache)
 
 
-def load_and_answer(model, package="fastml"):
+def load_and_answer(name, package="fastml"):
     """Load a saved model, by pickle for scikit-learn, and answer one row."""
+    import fastml
+
+    job = CATALOGUE[name].prepare(library=package)
     with tempfile.TemporaryDirectory() as folder:
-        path = repr(str(Path(folder, "model")))
-        save, load = f"import fastml; fastml.save(model, {path})", f"fastml.load({path}, mmap=True)"
-        if package != "fastml":
-            save = f"import pickle; pickle.dump(model, open({path}, 'wb'))"
-            load = f"pickle.load(open({path}, 'rb'))"
-        seconds(_DATA + _FITS[model].format(package) + save)
-        module = "fastml" if package == "fastml" else "pickle"
-        return seconds(
-            f"{_ROW}import {module}; {load}.predict(row)", 15 if module == "fastml" else 4
-        )
+        path = Path(folder, "model")
+        if package == "fastml":
+            fastml.save(job.fit(), path)
+            load, repeats = f"import fastml; model = fastml.load({str(path)!r}, mmap=True)", 15
+        else:
+            path.write_bytes(pickle.dumps(job.fit()))
+            load, repeats = f"model = pickle.load(open({str(path)!r}, 'rb'))", 4
+        return seconds(f"{load}; model.{job.method}(given)", repeats, given=job.batch[:1])
