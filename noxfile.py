@@ -18,6 +18,7 @@ PEERS = [
     "scikit-learn-intelex; platform_machine in 'x86_64 AMD64'",
     "sparse_dot_topn",
     "superkmeans",
+    "ydf",
 ]
 PYTHONS = ["3.11", "3.12", "3.13"]
 # A kernel's name in the cache is a hash of its source, so no commit can run another's.

@@ -65,7 +65,7 @@ def faiss_hnsw(X, metric):
     import faiss
 
     index = faiss.index_factory(X.shape[1], "HNSW16,SQ8")
-    index.hnsw.efConstruction = 100
+    index.hnsw.efConstruction = 200
     index.train(X)
     index.add(X)
     faiss.omp_set_num_threads(1)

@@ -35,7 +35,7 @@ def _load(folder, name):
     return X, Q, truth
 
 
-def _timed(call, repeats):
+def timed(call, repeats):
     times = []
     while len(times) < repeats and sum(times) < 0.5:
         start = time.perf_counter()
@@ -44,13 +44,13 @@ def _timed(call, repeats):
     return min(times), result
 
 
-def _sweep(run, sweeps, truth, enough):
+def sweep(run, sweeps, truth, enough):
     """Return the recall, queries a second and setting at each setting, until recall is enough."""
     points, k = [], truth.shape[1]
-    for sweep in sweeps:
+    for settings in sweeps:
         before = -1
-        for setting in sweep:
-            seconds, ids = _timed(partial(run, setting), 3)
+        for setting in settings:
+            seconds, ids = timed(partial(run, setting), 3)
             recall = np.mean([len(set(a) & set(b)) for a, b in zip(ids, truth, strict=True)]) / k
             points.append((recall, len(truth) / seconds, setting))
             if recall > enough or 0 < recall - before < 0.0005 or seconds > 8:
@@ -77,7 +77,7 @@ def _two_threads(index, Q):
 
     def seconds(n_threads):
         with fastml.config_context(n_threads=n_threads):
-            return _timed(lambda: index.search(Q), 15)[0]
+            return timed(lambda: index.search(Q), 15)[0]
 
     return seconds(1) / seconds(2)
 
@@ -86,7 +86,7 @@ def _two_callers(search, rows):
     def seconds(n_callers):
         with ThreadPoolExecutor(n_callers) as pool:
             work = partial(_one_by_one, search, setting=0.95)
-            return _timed(lambda: list(pool.map(work, [rows[::2], rows[1::2]])), 7)[0]
+            return timed(lambda: list(pool.map(work, [rows[::2], rows[1::2]])), 7)[0]
 
     return seconds(1) / seconds(2)
 
@@ -96,16 +96,16 @@ def measure(folder, name, contestant):
     build, metric = CONTESTANTS[contestant], "cosine" if name == "glosses" else "euclidean"
     if contestant in OURS:
         build(X[:20_000], metric)[0](Q, 10, 0.9)  # compile
-    seconds, (search, sweeps) = _timed(lambda: build(X, metric), 1)
+    seconds, (search, sweeps) = timed(lambda: build(X, metric), 1)
     result = {"build": seconds, "points": {}}
     for k, recalls in COMPARED.items():
         if contestant in OURS:
             search(Q[:2], k, 0.9)  # the first search for a k measures its curve
-        result["points"][k] = _sweep(partial(search, Q, k), sweeps, truth[:, :k], max(recalls))
+        result["points"][k] = sweep(partial(search, Q, k), sweeps, truth[:, :k], max(recalls))
     rows = np.split(Q, len(Q))
     if contestant in ("GraphIndex", "IVFIndex", *GRAPH_PEERS):
         search(rows[0], 10, sweeps[0][0])
-        points = _sweep(partial(_one_by_one, search, rows), sweeps, truth[:, :10], 0.95)
+        points = sweep(partial(_one_by_one, search, rows), sweeps, truth[:, :10], 0.95)
         result["points"]["one"], result["latency"] = points, _latencies(search, rows, points[-1][2])
     if contestant in OURS:
         arrays = search.index.__getstate__()["segments"][0].values()

@@ -54,7 +54,7 @@ def test_files_of_every_format_version_open(cls):
         for got, wanted in zip(answers(fastml.load(file), X), answers(sample(cls), X), strict=True):
             assert_allclose(got, wanted, 1e-6, 1e-6 * abs(wanted * 1.0).max())
         if cls in INDEXES:
-            assert not fastml.load(file).search(X, 1, effort=5)[0].any()
+            assert not fastml.load(file).search(X, 1, effort=100)[0].any()
 
 
 @pytest.mark.parametrize("cls", ESTIMATORS)

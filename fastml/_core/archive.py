@@ -38,7 +38,23 @@ _DAMAGE = (
 )
 
 
-def write(path: Any, description: Any, arrays: list[Array]) -> None:
+class Members:
+    """Like a list of arrays, but each goes to the file as it is appended."""
+
+    def __init__(self, archive: zipfile.ZipFile, file: IO[bytes]) -> None:
+        self.archive, self.file = archive, file
+
+    def __len__(self) -> int:
+        return len(self.archive.infolist())
+
+    def append(self, array: Array) -> None:
+        member = _aligned(f"{len(self)}.npy", self.file)
+        with self.archive.open(member, "w", force_zip64=True) as out:
+            np.lib.format.write_array(out, np.require(array, None, "C"), (1, 0), False)
+
+
+def write(path: Any, describe: Callable[[Any], Any]) -> None:
+    """`describe` appends arrays to the Members that it is given, and returns the description."""
     path = os.path.realpath(path)  # a link stays a link
     partial = f"{path}.{os.urandom(4).hex()}.partial"
     try:
@@ -46,13 +62,9 @@ def write(path: Any, description: Any, arrays: list[Array]) -> None:
             if os.path.exists(path):
                 shutil.copymode(path, partial)
             with zipfile.ZipFile(file, "w") as archive:
+                description = describe(Members(archive, file))
                 manifest = {"format_version": FORMAT_VERSION, "model": description}
                 archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
-                for number, array in enumerate(arrays):
-                    with archive.open(
-                        _aligned(f"{number}.npy", file), "w", force_zip64=True
-                    ) as out:
-                        np.lib.format.write_array(out, np.require(array, None, "C"), (1, 0), False)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)

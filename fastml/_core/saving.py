@@ -40,8 +40,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise TypeError(
             f"save(model, path) takes a fastml estimator or index, not {type(model).__name__}."
         )
-    arrays: list = []
-    archive.write(path, state.encode(model, arrays), arrays)
+    archive.write(path, lambda arrays: state.encode(model, arrays))
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:

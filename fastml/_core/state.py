@@ -5,7 +5,7 @@ import importlib
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,12 @@ _TIMES: dict[str, Any] = {
     "time": datetime.time,
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
+
+class Encoded(NamedTuple):
+    """What `encode` has returned for a part that was written ahead of the whole."""
+
+    description: Any
 
 
 def encode(value: Any, arrays: list[Array]) -> Any:
@@ -41,6 +47,8 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return [type(value).__name__, [encode(item, arrays) for item in value]]
     if isinstance(value, dict):
         return ["dict", [[encode(part, arrays) for part in item] for item in value.items()]]
+    if isinstance(value, Encoded):
+        return value.description
     if isinstance(value, Saveable):
         return [_public_name(type(value)), encode(value.__getstate__(), arrays)]
     return _encode_rare(value, arrays)

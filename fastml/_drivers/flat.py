@@ -9,6 +9,7 @@ import numpy as np
 from fastml._drivers import results, screening
 from fastml._drivers.results import PairList, Pairs
 from fastml._drivers.row_panels import KeptCodes
+from fastml._drivers.scratch import large_zeros
 from fastml._drivers.screening import Measure
 from fastml._kernels import scan, shortlist
 from fastml._kernels.codes import ByteCoder, Coded, Screen
@@ -169,15 +170,16 @@ class Flat:
 
     def narrowed(self) -> "Flat":
         """Return the same rows as uint8 if that loses nothing, as for pixels and SIFT."""
-        if self.X.dtype.kind != "f":
+        first = self.X[:100]
+        if self.X.dtype.kind != "f" or (first != first.clip(0, 255).round()).any():
             return self
-        narrow = np.empty(self.X.shape, np.uint8)
+        narrow = large_zeros(self.X.shape, np.uint8)
 
         def fits(rows: slice) -> bool:
             narrow[rows] = self.X[rows].clip(0, 255)
             return np.array_equal(narrow[rows], self.X[rows])
 
-        is_whole = fits(slice(100)) and all(pool.run_blocks(fits, len(self.X), 4 * self.X.shape[1]))
+        is_whole = all(pool.run_blocks(fits, len(self.X), 4 * self.X.shape[1]))
         return Flat(self.measure, narrow) if is_whole else self
 
     def rerank(self, probes: Array, rows: Array) -> Array:

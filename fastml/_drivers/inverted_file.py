@@ -29,14 +29,16 @@ class InvertedFile(Approximate):
         self._project_probes = project.for_probes(flat.measure)
 
     @classmethod
-    def build(cls, flat: Flat, queries: Array | None) -> Self:
+    def build(cls, flat: Flat, queries: Array | None, is_compact: bool = False) -> Self:
         flat, rng = flat.narrowed(), np.random.default_rng(0)
         held_out, exam, others, axes = prepare_training(flat, rng)
-        project, file, _ = list_training.train(flat, axes, others, rng)
+        project, file, _ = list_training.train(flat, axes, others, rng, is_compact)
         return cls(flat, held_out, project, file).calibrated(queries, exam)
 
     def _most_depth(self, k: int, effort: int) -> int:
-        return 3 * k + 15 + min(effort // 2, 20 * k)
+        depth = 3 * k + 15 + min(effort // 2, 20 * k)
+        is_compact = self.file.sizes.sum() == len(self)  # no row is in two lists
+        return 8 * depth if is_compact else depth
 
     def _job(self, n_probes: int, shown: Visibility) -> lists.Search:
         wanted = np.zeros((len(self.file.sizes), -(-n_probes // 32)), np.uint32)

@@ -163,8 +163,8 @@ class MainAxes:
         self.count = _enough(energies, _KEPT_SHARE)
         self.head = _enough(variances[: self.count], _HEAD_SHARE)
 
-    def head_and_rest(self, rng: np.random.Generator) -> Projection:
-        parts = self.axes[: self.head], self.axes[self.head : self.count]
+    def head_and_rest(self, count: int, rng: np.random.Generator) -> Projection:
+        parts = np.split(self.axes[:count], [self.head])
         return self._projection([_mixed(part, len(part), rng) for part in parts if len(part)])
 
     def spread_over(self, width: int, rng: np.random.Generator) -> Projection:

@@ -1,8 +1,11 @@
 """Indexes that trade a stated share of the true neighbours for speed."""
 
-from typing import Any, ClassVar
+import os
+from functools import partial
+from typing import Any, ClassVar, Self
 
 from fastml._core import params
+from fastml._core.saving import load
 from fastml._drivers.results import Goal
 from fastml._kernels.collect import Nearest
 from fastml._runtime.kinds import Array
@@ -15,6 +18,7 @@ from fastml.index._segments import Segment, Structure
 # Fewer rows are searched exactly: that is as fast, and they are too few to measure recall on.
 _LEAST_ROWS = 4096
 _LEAST_QUERIES, _MOST_QUERIES = 20, 2000
+_LEAST_COMPACT_COLUMNS = 64
 
 
 class ApproximateIndex(Index):
@@ -50,7 +54,10 @@ class ApproximateIndex(Index):
 
     def _build(self, rows: Any) -> Structure:
         exact = super()._build(rows)
-        return exact if len(exact) < _LEAST_ROWS else self._structure.build(exact, self._queries)
+        return exact if len(exact) < _LEAST_ROWS else self._build_over(exact)
+
+    def _build_over(self, exact: Structure) -> Structure:
+        return self._structure.build(exact, self._queries)
 
     def _restore(self, arrays: dict[str, Array]) -> Structure:
         exact = super()._restore(arrays)
@@ -117,10 +124,69 @@ class ApproximateIndex(Index):
 class IVFIndex(ApproximateIndex):
     """Approximate search of dense rows: k-means lists over byte codes, with exact re-ranking.
 
-    `recall` is the default for searches. See `Index` for the rest of the interface.
+    `recall` is the default for searches. With `compact`, all but the rows themselves takes at most
+    an eighth of the size of float32 rows, and searches are slower. See `Index` for the rest of the
+    interface.
     """
 
     metrics = ("euclidean", "sqeuclidean", "cosine", "inner_product")
+    _is_compact = False
+
+    def __init__(
+        self,
+        X: Any,
+        metric: str = "euclidean",
+        ids: Any = None,
+        *,
+        recall: float = 0.95,
+        compact: bool = False,
+    ) -> None:
+        params.BOOLEAN.check("compact", compact)
+        self._is_compact = bool(compact)
+        super().__init__(X, metric, ids, recall=recall)
+
+    @classmethod
+    def build_file(
+        cls,
+        path: str | os.PathLike[str],
+        X: Any,
+        metric: str = "euclidean",
+        ids: Any = None,
+        *,
+        recall: float = 0.95,
+        compact: bool = False,
+    ) -> Self:
+        """Build an index into a file, in bounded memory, and return it memory-mapped.
+
+        X is an array of any size that can be sliced, such as a memory map, or an iterable of chunks
+        of rows. `ids` are those of all rows. An old file at `path` is replaced only on success.
+        """
+        from fastml.index._file_building import build_file
+
+        build_file(path, X, ids, partial(cls, metric=metric, recall=recall, compact=compact))
+        return load(path, mmap=True)
+
+    def _start(self, source: Source, ids: Any, recall: float = 1.0) -> None:
+        self._check_room(source.X.shape[1])
+        super()._start(source, ids, recall)
+
+    def _check_room(self, n_columns: int) -> None:
+        if self._is_compact and n_columns < _LEAST_COMPACT_COLUMNS:
+            raise ValueError(
+                f"compact=True needs {_LEAST_COMPACT_COLUMNS} columns or more, and X has "
+                f"{n_columns}: an eighth of so short a row holds no code. Leave it out."
+            )
+
+    def _build_over(self, exact: Structure) -> Structure:
+        return self._structure.build(exact, self._queries, self._is_compact)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"compact": self._is_compact}
+
+    def _restore_settings(self, state: dict[str, Any]) -> None:
+        super()._restore_settings(state)
+        self._is_compact = bool(state["compact"])
+        self._check_room(self.n_features)
 
     @property
     def _structure(self) -> Any:

@@ -12,8 +12,10 @@ import numpy as np
 
 from fastml._core.matrices import MOST_ROWS
 from fastml._drivers.results import ALL_VISIBLE, Pairs
+from fastml._drivers.scratch import large_zeros
 from fastml._kernels.collect import Nearest, Visibility
 from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
 
 # A segment is merged into the one before unless that is this many times its size.
 _GROWTH = 4
@@ -95,10 +97,18 @@ def make_segment(rows: Any, ids: Array | range, build: Build) -> Segment:
     if not isinstance(ids, range):
         if (ids[1:] < ids[:-1]).any():
             order = np.argsort(ids, kind="stable")
-            rows, ids = rows[order], ids[order]
+            rows, ids = _in_order(rows, order), ids[order]
         if int(ids[-1]) - int(ids[0]) == len(ids) - 1:
             ids = range(ids[0], ids[-1] + 1)
     return Segment(build(rows), ids, len(ids))
+
+
+def _in_order(rows: Any, order: Array) -> Any:
+    if not isinstance(rows, np.ndarray):
+        return rows[order]
+    ordered = large_zeros(rows.shape, rows.dtype)
+    run_blocks(lambda part: np.copyto(ordered[part], rows[order[part]]), len(rows), rows.shape[1])
+    return ordered
 
 
 def restored(structure: Structure, ids: Array | int) -> Segment:

@@ -1,0 +1,108 @@
+"""Ten million vectors from a file, on Linux: python -m asv_benchmarks.large_race FOLDER [step ...]
+
+FOLDER holds sift from make_vectors.py, and needs 25 GB free. Each step runs in its own process.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import fastml
+from fastml.index import FlatIndex, IVFIndex
+
+from . import recall_peers
+from .race import environment
+from .recall_race import speed_at, sweep, timed
+
+N_ROWS = 10_000_000
+
+
+def make_rows(folder):
+    """Move each sift row by a quarter of the difference of two others, ten times over."""
+    base, rng = np.load(folder / "sift.base.npy"), np.random.default_rng(0)
+
+    def moved(rows):
+        first, second = rng.integers(len(base), size=(2, len(rows)))
+        return rows + (base[first] - base[second]) / 4
+
+    X = np.lib.format.open_memmap(folder / "large.base.npy", "w+", "f4", (N_ROWS, 128))
+    for part in np.split(X, N_ROWS // len(base)):
+        part[:] = moved(base)
+    X.flush()
+    np.save(folder / "large.query.npy", moved(np.load(folder / "sift.query.npy")))
+    X, Q = _rows(folder)
+    np.save(folder / "large.truth.npy", FlatIndex(X).search(Q)[1])
+
+
+def _rows(folder):
+    return np.load(folder / "large.base.npy", mmap_mode="r"), np.load(folder / "large.query.npy")
+
+
+def _watched(call):
+    """Return the seconds that a call takes, and the peak of private memory in GB."""
+    peaks, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.02):
+            status = Path("/proc/self/status").read_text()
+            peaks.append(int(re.search(r"RssAnon:\s*(\d+)", status)[1]) * 1024 / 1e9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds, _ = timed(call, 1)
+    done.set()
+    return seconds, max(peaks)
+
+
+def _report_search(folder, search, sweeps):
+    truth = np.load(folder / "large.truth.npy")
+    points = sweep(partial(search, _rows(folder)[1], 10), sweeps, truth, 0.95)
+    print(f"{speed_at({'points': {'10': points}}, 10, 0.95):,.0f} queries a second at recall 0.95")
+    return points
+
+
+def race_fastml(folder, compact=False):
+    (X, Q), path = _rows(folder), folder / "large.fastml"
+    IVFIndex.build_file(path, X[:50_000], compact=compact).search(Q)  # compile
+    for count in N_ROWS // 10, N_ROWS:
+        os.sync()
+        seconds, peak = _watched(partial(IVFIndex.build_file, path, X[:count], compact=compact))
+        print(f"{count:,} rows: built in {seconds:.1f} s and {peak:.2f} GB of private memory")
+    start = time.perf_counter()
+    index = fastml.load(path, mmap=True)
+    print(f"opened in {(time.perf_counter() - start) * 1e3:.1f} ms")
+    print(f"{(path.stat().st_size - X.nbytes) / N_ROWS:.1f} bytes a row beside the vectors")
+    fastml.set_config(n_threads=1)
+    search = lambda Q, k, recall: index.search(Q, k, recall=recall)[1]  # noqa: E731
+    for recall, _, asked in _report_search(folder, search, [(0.9, 0.93, 0.95, 0.98)]):
+        print(f"recall {recall:.3f} where {asked} was asked")
+
+
+def race_faiss(folder):
+    X = _rows(folder)[0]
+    seconds, (search, sweeps) = timed(lambda: recall_peers.faiss_ivfpq(X, "euclidean"), 1)
+    print(f"built in {seconds:.0f} s")
+    _report_search(folder, search, sweeps)
+
+
+STEPS = {
+    "rows": make_rows,
+    "fastml": race_fastml,
+    "compact": partial(race_fastml, compact=True),
+    "faiss": race_faiss,
+}
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--one":
+        STEPS[sys.argv[3]](Path(sys.argv[2]))
+    else:
+        for step in sys.argv[2:] or STEPS:
+            print(f"\n{step}", flush=True)
+            command = [sys.executable, "-m", __spec__.name, "--one", sys.argv[1], step]
+            subprocess.run(command, env=environment(step), check=True)
