@@ -91,6 +91,8 @@ def opened(path: Any, mmap: bool) -> Iterator[tuple[Any, Callable[[int], Array]]
                 for member in archive.infolist():
                     if member.compress_type or member.header_offset + member.file_size > size:
                         raise ValueError(f"{member.filename} is compressed or cut short")
+                if sum(member.file_size for member in archive.infolist()) > size:
+                    raise ValueError("its members overlap")
                 manifest = json.loads(archive.read(_MANIFEST))
                 version = manifest["format_version"]
                 if version <= FORMAT_VERSION:

@@ -153,6 +153,11 @@ def _is_canonical(X: Any) -> bool:
     return not any(run_blocks(count, X.shape[0], 2 + 0.3 * X.nnz / X.shape[0]))
 
 
+def _has_matching_lists(X: Any) -> bool:
+    lengths = list(map(len, X.rows))
+    return len(lengths) == X.shape[0] and lengths == list(map(len, X.data))
+
+
 def _sound_csr(data: Any, name: str) -> Any:
     """Return a new CSR array. SciPy's own conversions trust the indices, so those come first."""
     import scipy.sparse as sp
@@ -169,8 +174,14 @@ def _sound_csr(data: Any, name: str) -> Any:
                 raise ValueError("index pointer values must form a non-decreasing sequence")
         elif data.format == "coo":
             data = sp.coo_array((data.data, (data.row, data.col)), data.shape)
+        elif data.format == "dia":
+            data = sp.dia_array((data.data, data.offsets), data.shape)
+            meets = (data.offsets > -data.shape[0]) & (data.offsets < data.shape[1])
+            data = sp.dia_array((data.data[meets], data.offsets[meets]), data.shape)
+        elif data.format == "lil" and not _has_matching_lists(data):
+            raise ValueError("its lists of columns and of values differ in length")
         else:
             return _sound_csr(data.tocsr(), name)
-    except ValueError as error:
+    except (ValueError, ZeroDivisionError) as error:
         raise ValueError(f"{name} is a malformed sparse matrix: {error}") from error
     return data.tocsr()

@@ -51,8 +51,15 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
     """
     from fastml._core import archive, state
 
+    def read_once(number: int) -> Any:
+        if type(number) is not int or number in used:  # or a small file could fill the memory
+            raise ValueError(f"it cannot take an array from member {number!r}")
+        used.add(number)
+        return read_array(number)
+
+    used: set[int] = set()
     with archive.opened(path, mmap) as (description, read_array):
-        model = state.decode(description, read_array)
+        model = state.decode(description, read_once)
         if not isinstance(model, Saveable):
             raise ValueError("it holds no estimator or index")
         return model

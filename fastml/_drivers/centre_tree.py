@@ -183,7 +183,9 @@ def route(space: Space, tree: CentreTree, rows: Array, depth: int | None = None)
     """Return the node that each row reaches from the root, going no deeper than `depth`."""
     n_nodes = len(tree.centers)
     shapes = tree.centers.shape[1:], tree.first_children.shape, tree.n_children.shape
-    if n_nodes == 0 or shapes != ((space.n_columns,), (n_nodes,), (n_nodes,)):
+    is_typed = tree.first_children.dtype == tree.n_children.dtype == np.int64
+    is_typed &= tree.centers.dtype in (np.float32, np.float64)
+    if n_nodes == 0 or not is_typed or shapes != ((space.n_columns,), (n_nodes,), (n_nodes,)):
         raise ValueError("The parts of tree_ do not fit together.")
     levels = n_nodes if depth is None else min(depth, n_nodes)
     branches = descent.Branches(tree.first_children, tree.n_children, n_nodes, levels)

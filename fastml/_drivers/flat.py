@@ -9,6 +9,7 @@ import numpy as np
 from fastml._drivers import results, screening
 from fastml._drivers.results import PairList, Pairs
 from fastml._drivers.row_panels import KeptCodes
+from fastml._drivers.saved_arrays import ROW_TYPES
 from fastml._drivers.scratch import large_zeros
 from fastml._drivers.screening import Measure
 from fastml._kernels import scan, shortlist
@@ -118,11 +119,8 @@ class Flat:
     @classmethod
     def restore(cls, measure: Measure, arrays: dict[str, Array], n_columns: int) -> Self:
         X = arrays["rows"]
-        if (
-            X.ndim != 2
-            or X.shape[1] != n_columns
-            or (X.dtype == np.int32) != (measure.probe_dtype is np.int32)
-        ):
+        types = ("i4",) if measure.probe_dtype is np.int32 else ROW_TYPES
+        if X.shape[1:] != (n_columns,) or X.dtype not in types:
             raise ValueError("its rows have the wrong shape or type")
         return cls(measure, X)
 

@@ -21,7 +21,7 @@ def quantiles(trees: Trees, X: Any, levels: Array) -> Array:
     """Return outputs x rows x levels."""
     joined, order = trees.joined, np.argsort(levels)
     is_mixed, n_leaves = joined.impurities > 0, len(joined.impurities)
-    kept = np.where(is_mixed, joined.sizes, 0)
+    kept = np.where(is_mixed, joined.sizes, 0).astype(np.int32)
     sizes = np.where(is_mixed, kept, 1).astype(np.int64)
     starts = np.where(is_mixed, n_leaves + np.cumsum(kept) - kept, np.arange(n_leaves))
     targets = np.concatenate([joined.values, joined.kept_targets]).T.astype(np.float64, order="C")

@@ -10,6 +10,7 @@ from fastml._drivers import results
 from fastml._drivers.results import PairList, Pairs
 from fastml._drivers.sparse_rows import take_rows, used_columns
 from fastml._kernels import postings, sparse_probes
+from fastml._kernels.checks import count_disorder
 from fastml._kernels.collect import Collector, Nearest, Visibility
 from fastml._kernels.overlaps import InnerProduct
 from fastml._kernels.postings import WINDOW, Postings
@@ -81,6 +82,8 @@ class Inverted:
             and len(lists.starts) == len(columns) + 1
             and rows.columns.view(np.uint32).max(initial=0) < max(len(columns), not rows.starts[-1])
             and (np.diff(lists.starts) > 0).all()
+            and lists.values.dtype == np.float32
+            and not count_disorder(lists.starts, lists.columns, len(rows.starts) - 1)
             and ((columns >= 0) & (columns < n_columns)).all()
         ):
             raise ValueError("its posting lists do not fit together")
@@ -189,7 +192,8 @@ def _full_lists(lists: Csr, peaks: Array, n_rows: int) -> tuple[Array, Array]:
 def _is_sound(csr: Csr) -> bool:
     starts, columns, values = csr
     return bool(
-        (starts.dtype, columns.dtype, values.dtype.kind) == (np.int64, np.int32, "f")
+        (starts.dtype, columns.dtype) == (np.int64, np.int32)
+        and values.dtype in (np.float32, np.float64)
         and starts.ndim == 1
         and starts[0] == 0
         and columns.shape == values.shape == (starts[-1],)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastml._drivers import results
 from fastml._drivers.results import ALL_VISIBLE, PairList, Pairs
+from fastml._drivers.saved_arrays import ROW_TYPES, check_arrays
 from fastml._drivers.screening import Measure
 from fastml._kernels import kd_build, kd_search
 from fastml._kernels.collect import NO_ROW, Collector, Nearest, Visibility
@@ -111,12 +112,15 @@ class KDTree:
     @classmethod
     def restore(cls, measure: Measure, arrays: dict[str, Array], n_columns: int) -> Self:
         tree = Tree(**arrays)
-        n_leaves = -(-len(tree.rows) // LEAF)
-        shapes = (n_leaves, n_columns, LEAF), (len(tree.rows),), (n_leaves, 2, 2, n_columns)
-        if tuple(array.shape for array in tree) != (*shapes, (n_leaves, 2)):
-            raise ValueError("the parts of its tree do not fit together")
-        if not tree.rows.dtype == tree.first_rows.dtype == np.int32:
-            raise ValueError("the rows of its tree have the wrong type")
+        n_leaves, dtype = -(-len(tree.rows) // LEAF), tree.leaves.dtype
+        check_arrays(
+            (tree.leaves, (n_leaves, n_columns, LEAF), dtype),
+            (tree.rows, (len(tree.rows),), np.int32),
+            (tree.corners, (n_leaves, 2, 2, n_columns), np.result_type(dtype, np.float32)),
+            (tree.first_rows, (n_leaves, 2), np.int32),
+        )
+        if dtype not in ROW_TYPES or tree.rows.view(np.uint32).max() >= len(tree.rows):
+            raise ValueError("its tree has impossible rows")
         return cls(measure, tree)
 
     def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:

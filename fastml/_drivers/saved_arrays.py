@@ -4,6 +4,9 @@ from typing import Any
 
 from fastml._runtime.kinds import Array
 
+# The types in which an index keeps real rows.
+ROW_TYPES = ("f4", "f8", "u1", "i1")
+
 
 def named(prefix: str, group: Any) -> dict[str, Array]:
     return {f"{prefix}_{field}": array for field, array in group._asdict().items()}

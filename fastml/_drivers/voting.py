@@ -35,8 +35,9 @@ def _mixed(words: Array) -> Array:
 
 def running_winners(codes: Array, weights: Array, ranks: Array, n_classes: int) -> Array:
     """Return the winning class among the first k neighbours, for every k."""
-    if n_classes == 0:
-        raise ValueError("This model has no classes. Its file was damaged.")
+    is_sound = codes.shape == weights.shape == ranks.shape and ranks.dtype in ("i4", "i8")
+    if not (n_classes and is_sound and codes.dtype == np.int32):
+        raise ValueError("This model's classes do not fit its rows. Its file was damaged.")
     winners = np.empty(codes.shape, np.int32)
 
     def count(codes: Array, weights: Array, ranks: Array, out: Array) -> None:

@@ -56,6 +56,11 @@ class CentreModel(Transformer):
             raise ValueError(f"cluster_centers_ has shape {centres.shape}, and X has {X.shape}.")
         return centres
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "cluster_centers_" in state:  # a row would be nearest to no centre that is NaN
+            self.cluster_centers_ = check_matrix(self.cluster_centers_, "cluster_centers_")
+
     def predict(self, X: Any) -> Array:
         """Return the label of the nearest centre to each row; the lowest, if several tie."""
         space, centres = self._space(X)

@@ -200,7 +200,10 @@ class Forest(TreeModel):
         from fastml._drivers.forests import Sampling
 
         self._check_fitted()
-        counts = (Sampling(*self._sampling).counts(seed)[0] for seed in self._seeds[:, None])
+        sampling, seeds = Sampling(*self._sampling), self._seeds.astype(np.int64).reshape(-1, 1)
+        if not (sampling.n_rows > 0 and 0 <= sampling.n_draws <= MOST_ROWS):
+            raise ValueError("This forest's sampling is impossible. Its file was damaged.")
+        counts = (sampling.counts(seed)[0] for seed in seeds)
         return [np.repeat(np.arange(len(own)), own.astype(np.intp)) for own in counts]
 
     @functools.cached_property

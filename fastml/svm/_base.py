@@ -153,7 +153,7 @@ class KernelMachine(Estimator):
         from fastml._drivers.kernel_values import Kernel
         from fastml._drivers.svm_machine import Machine
 
-        name, coef0, degree = self._function
+        name, coef0, degree = self._function[0], float(self._function[1]), int(self._function[2])
         kernel = Kernel("precomputed" if callable(name) else name, self._gamma, coef0, degree)
         coefs, counts = contiguous(self.dual_coef_, np.float64), self.n_support_.astype(np.int64)
         k, n_columns = len(counts), self.n_features_in_
