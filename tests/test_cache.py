@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 from support import finish, run, start
 
 import fastml
+from fastml._runtime import cache, target
 
 CHECK = """
 import sys, numpy as np
@@ -173,3 +175,52 @@ def test_a_saved_model_answers_without_numba_scipy_or_scikit_learn(tmp_path):
     """
     run(code)
     assert run(code) == "[]"
+
+
+def test_the_fastest_prebuilt_target_that_the_cpu_has_is_chosen(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTML_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("FASTML_TARGET", raising=False)
+    monkeypatch.setattr(cache, "_generation", lambda cpu: f"{hash(cpu) % 16**16:016x}")
+    features = target.baseline("avx2").features | {"sha"}
+    monkeypatch.setattr(target, "host_features", lambda: features)
+    choose, chosen = target.current_name.__wrapped__, []
+    for name in "avx512", "generic", "avx2", "host":
+        cpu = target.named(name) if name == "host" else target.baseline(name)
+        cache.create(generation := cache.generation_in(tmp_path, cpu))
+        cache.store(generation, cache.PREBUILT, b"")
+        chosen.append(choose())
+    assert chosen == ["host", "generic", "avx2", "host"]
+
+
+def test_only_our_own_entries_of_old_and_surplus_generations_are_deleted(tmp_path, monkeypatch):
+    def generation(folder, age_in_days):
+        cache.create(folder)
+        cache.store(folder, entry, b"code")
+        return aged(folder, age_in_days)
+
+    def aged(folder, days):
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+        return folder
+
+    entry, root = "kernel_" + 32 * "a", tmp_path / "cache"
+    monkeypatch.setenv("FASTML_CACHE_DIR", str(root))
+    live = [generation(root / f"{n:016x}", 1) for n in range(7)]
+    old, mixed = (generation(root / (16 * letter), 9) for letter in "ab")
+    (root / (16 * "c")).symlink_to(generation(tmp_path / "elsewhere", 9))
+    (empty := root / (16 * "d")).mkdir()
+    strangers = [mixed / "notes.txt", mixed / ("photo_" + 32 * "b"), root / "notes.txt"]
+    for path in strangers:
+        path.write_text("not fastml's")
+    aged(mixed, 9), aged(empty, 9)
+
+    cache.write(entry, b"the first of a new generation")
+    assert not old.exists() and not (mixed / entry).exists()
+    kept = [*strangers, empty, tmp_path / "elsewhere" / entry, *(each / entry for each in live)]
+    assert all(path.exists() for path in kept)
+
+    own = cache.generation_in(root, target.current())
+    for days, folder in enumerate([*live, own], 100):
+        aged(folder, days)
+    assert cache.read(entry, target.current())  # which makes it the last to be used
+    cache.prune(root)
+    assert cache.generations(root) == [own, *live[:4]]

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ _ENTRY = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object)
 def load(function: Callable, kind: TupleKind) -> Callable[[tuple, tuple], int] | None:
     """Return the kernel's native entry, or None if it can only run inside Numba."""
     name = cache.key(function, kind)
-    if (payload := cache.read(name)) is None:
+    if (payload := cache.read(name, target.current())) is None:
         from fastml._runtime import compiler
 
+        logging.getLogger("fastml").info("Compiling %s.%s", function.__module__, name)
         symbols, code = compiler.compile_object(function, kind, name)
         payload = " ".join(symbols).encode() + b"\n" + code
         cache.write(name, payload)

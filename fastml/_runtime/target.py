@@ -11,6 +11,8 @@ _BASELINES = {
     "avx2": _AVX2,
     "avx512": f"{_AVX2} avx512f avx512bw avx512dq avx512vl avx512vnni",
 }
+# Those that a cache can be built for, from the fastest.
+PORTABLE = ("avx512", "avx2", "generic")
 
 
 class Target(NamedTuple):
@@ -56,6 +58,7 @@ def baseline(name: str) -> Target:
     return found._replace(register_bits=512) if name == "wide" else found
 
 
+@functools.cache
 def host_features() -> frozenset[str]:
     import llvmlite.binding as llvm
 
@@ -64,14 +67,29 @@ def host_features() -> frozenset[str]:
 
 @functools.cache
 def current() -> Target:
-    """Return the target that FASTML_TARGET names, or else the one that Numba would compile for."""
-    name = os.environ.get("FASTML_TARGET") or "host"
+    return named(current_name())
+
+
+@functools.cache
+def current_name() -> str:
+    """Return FASTML_TARGET, or else the fastest target for this CPU that has a prebuilt cache."""
+    from fastml._runtime import cache
+
+    if name := os.environ.get("FASTML_TARGET"):
+        return name
+    features = _numba_target().features
+    usable = ["host", *(name for name in PORTABLE if baseline(name).features <= features)]
+    return next((n for n in usable if cache.read(cache.PREBUILT, named(n)) is not None), "host")
+
+
+def named(name: str) -> Target:
+    """Return a baseline that this CPU can run, or for "host" what Numba would compile for."""
     if name == "host":
         return _numba_target()
     if name not in _BASELINES:
         raise ValueError(f"FASTML_TARGET must be host or one of {list(_BASELINES)}; got {name!r}.")
     if missing := baseline(name).features - host_features():
-        raise ValueError(f"FASTML_TARGET={name} needs {sorted(missing)}, which this CPU lacks.")
+        raise ValueError(f"The target {name} needs {sorted(missing)}, which this CPU lacks.")
     return baseline(name)
 
 
