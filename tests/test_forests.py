@@ -55,7 +55,8 @@ def test_the_forest_is_the_mean_of_trees_on_its_samples(cls, rng):
     model = cls(25, max_depth=4, oob_score=True, **MIXED).fit(X, y)
     each = np.array([values(tree, X) for tree in model.estimators_])
     assert_allclose(values(model, X), each.mean(0), atol=1e-12)
-    assert_array_equal(model.apply(X).T, [tree.apply(X) for tree in model.estimators_])
+    assert_array_equal(model.apply(X).T, [tree.apply(X) for tree in model])
+    assert len(model) == 25 and model[-1] is model.estimators_[24] and cls()
     path, starts = model.decision_path(X)
     assert (path[:, starts[1] : starts[2]] != model.estimators_[1].decision_path(X)).nnz == 0
 
@@ -73,6 +74,28 @@ def test_the_forest_is_the_mean_of_trees_on_its_samples(cls, rng):
     measure = accuracy_score if cls is RandomForestClassifier else r2_score
     assert_allclose(model.oob_score_, model.set_params(oob_score=measure).fit(X, y).oob_score_)
     assert not hasattr(model.set_params(oob_score=False).fit(X, y), "oob_score_")
+
+
+@pytest.mark.kernels
+def test_many_rows_with_gaps_and_rare_categories_follow_the_rules_of_the_nodes(rng):
+    X, y = problem(RandomForestClassifier, rng, 600)
+    X[:, 0] = np.r_[100:160, rng.integers(51, size=540)]
+    X[60:][rng.random((540, 5)) < 0.15] = np.nan
+    model = RandomForestClassifier(10, categorical_features=[0], bootstrap=False, random_state=0)
+    model.fit(X[20:], y[20:], ~(X[20:, 0] >= 100))  # the high codes are known, and in no set
+    tree, found = model[3].tree_, model.apply(X)[:, 3]
+    for row, end in zip(X, found, strict=True):
+        node = 0
+        while tree.children_left[node] >= 0:
+            value = row[tree.feature[node]]
+            if listed := tree.categories(node):
+                goes_right = (None if np.isnan(value) else value) in listed
+            elif np.isnan(value):
+                goes_right = not tree.missing_go_to_left[node]
+            else:
+                goes_right = value > tree.threshold[node]
+            node = tree.children_left[node] + goes_right
+        assert node == end
 
 
 @pytest.mark.kernels

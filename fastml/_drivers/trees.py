@@ -3,6 +3,7 @@
 Only leaves keep statistics. Those of the other nodes follow from them (tree_summary.py).
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from fastml._kernels import descend, tree_layout
 from fastml._kernels.checks import count_outside
-from fastml._kernels.descend import BATCH, Forest, Nodes, Task
+from fastml._kernels.descend import Cells, Forest, MarkedCells, Nodes, Task
 from fastml._kernels.sparse import as_csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
@@ -23,6 +24,7 @@ _NO_TOTALS, _NO_ENDS = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _STEP_COST = 2
 _BLOCK_VALUES = 2**21
 _SPARSE_BATCH = 112
+_WORTH_MARKING = 256
 
 
 class Tree(NamedTuple):
@@ -46,6 +48,13 @@ class Tree(NamedTuple):
         return self.nodes["threshold"].view(np.int64)
 
 
+def _end_to_end(parts: Sequence[Array]) -> Array:
+    """NumPy copies records field by field, and plain bytes twenty times faster."""
+    if parts[0].dtype != NODE:
+        return np.concatenate(parts)
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(NODE)
+
+
 class Trees:
     """Trees laid end to end.
 
@@ -61,7 +70,7 @@ class Trees:
         views = (joined.nodes.view(dtype) for dtype in (np.float64, np.int64, np.int32))
         nodes = Nodes._make((*views, joined.rules, joined.members))
         self.forest = Forest(starts, nodes, joined.slots, joined.values)
-        self._has_only_thresholds = joined.rules.max() <= tree_layout.MISSING_RIGHT
+        self._last_rule = joined.rules.max()
         self._row_cost = _STEP_COST * (len(joined.nodes) // len(self) + 8).bit_length() * len(self)
 
     @classmethod
@@ -76,9 +85,7 @@ class Trees:
     def _joined(self, trees: Sequence[Tree], lengths: Array) -> Self:
         starts = np.zeros((len(lengths) + 1, len(Tree._fields)), np.int64)
         np.cumsum(lengths, axis=0, out=starts[1:])
-        joined = (
-            Tree._make(map(np.concatenate, zip(*trees, strict=True))) if trees[1:] else trees[0]
-        )
+        joined = Tree._make(map(_end_to_end, zip(*trees, strict=True))) if trees[1:] else trees[0]
         return type(self)(joined, starts, self.n_columns, self.edges, self.uses_logs)
 
     def __len__(self) -> int:
@@ -138,27 +145,43 @@ class Trees:
         self._descend(X, is_chosen, descend.NOTE_NODE, _NO_TOTALS, ends)
         return ends
 
+    @functools.cached_property
+    def _set_columns(self) -> Array:
+        columns = self.joined.nodes["column"][self.joined.rules == tree_layout.SET_OF_BITS]
+        return np.flatnonzero(np.bincount(columns))
+
+    def _marked(self, X: Array) -> MarkedCells:
+        values, marks, sets = X.astype(np.float64), np.isnan(X).astype(np.int64), self._set_columns
+        keys = np.fmax(values[:, sets] + 1, 0).clip(max=tree_layout.SET_BITS).astype(np.int64)
+        marks[:, sets] = (keys < tree_layout.SET_BITS) << (keys + descend.RULE_BITS)
+        values[:, sets] = np.nan
+        return MarkedCells(values.reshape(-1), marks.reshape(-1))
+
     def _descend(
         self, X: Any, is_chosen: Array | None, action: int, totals: Array, ends: Array
     ) -> None:
         (n_rows, width), is_dense = X.shape, isinstance(X, np.ndarray)
         if width != self.n_columns:
             raise ValueError(f"X has {width} columns, and the trees know of {self.n_columns}.")
+        has_only_thresholds = self._last_rule <= tree_layout.MISSING_RIGHT
+        has_lists = self._last_rule >= tree_layout.SET_LISTED
+        marks_pay = not has_lists and n_rows >= _WORTH_MARKING and len(self) >= 2 * width
 
         def work(block: slice) -> None:
             first, stop = block.start, block.stop
             rows = np.arange(first, stop)
             rows = rows if is_chosen is None else rows[is_chosen[block]]
             values = X[block].reshape(-1) if is_dense else X.data[X.indptr[first] : X.indptr[stop]]
-            is_plain = self._has_only_thresholds and not count_outside(values, np.inf, 1)
-            batch = np.empty((5, BATCH + 64), np.int32)
-            task = Task(action, int(is_plain), self.edges, totals, ends, batch)
+            is_plain = int(has_only_thresholds and not count_outside(values, np.inf, 1))
+            task = Task(action, self.edges, totals, ends, np.empty(descend.BATCH_SHAPE, np.int32))
             if is_dense:
-                descend.descend_dense(values, width, first, rows, self.forest, task)
+                is_marked = marks_pay and not is_plain
+                cells = self._marked(X[block]) if is_marked else Cells(values, 1, is_plain)
+                descend.descend_dense(cells, width, first, rows, self.forest, task)
             else:
                 size = min(2 * _BLOCK_VALUES // width + 1, _SPARSE_BATCH, stop - first)
                 dense = np.zeros(size * width, X.dtype)
-                descend.descend_sparse(as_csr(X), dense, size, rows, self.forest, task)
+                descend.descend_sparse(as_csr(X), dense, size, is_plain, rows, self.forest, task)
 
         stored = width if is_dense else X.nnz // n_rows + 1
         row_cost = self._row_cost + stored / 2

@@ -1,25 +1,30 @@
 """Send rows down trees.
 
-A batch of rows takes one step together, with no branch, so their loads overlap. A leaf is its own
-child. Every few steps, the rows that no longer move leave the batch.
+Twelve rows take their steps side by side, with no branch, so their loads overlap. A leaf is its own
+child. Every few steps, the rows that have arrived leave the batch.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
+from fastml._kernels.radix import bit_length
 from fastml._kernels.sparse import Csr
 from fastml._kernels.tree_layout import MULTIWAY, SET_LISTED, SET_OF_BITS
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import bits, lanes, load, lowest_bit, maximum, minimum, select, unsigned
+from fastml._runtime.vector import lowest_bit, maximum, minimum, select, unsigned
 
-BATCH = 256
+BATCH = 384
 # What to do where a row ends.
 ADD_VALUES, ADD_VOTE, NOTE_NODE = range(3)
 # The columns of Forest.starts: where each tree begins in the arrays of that kind.
 NODES, VALUES, MEMBERS = range(3)
-# The lines of Task.batch: for each row that moves, its node now and a step ago, its place in the
-# batch and its offset in X; and for each place, where its row ended.
-_NOW, _BEFORE, _OWNERS, _OFFSETS, _ENDS = range(5)
+# The lines of Task.batch: for each row its node, its node a round ago and its offset among the
+# cells; and the list of the rows that move.
+_NOW, _BEFORE, _OFFSETS, _MOVING = range(4)
+BATCH_SHAPE = 4, BATCH + 12
+# The bits of a mark that stand for a node's rule. Those above stand for its detail.
+RULE_BITS = 2
 
 
 class Nodes(NamedTuple):
@@ -76,7 +81,6 @@ class Forest(NamedTuple):
 
 class Task(NamedTuple):
     action: int
-    is_plain: int  # only thresholds are met, and no NaN
     edges: Array  # of each output's classes among the values
     totals: Output  # rows x values
     ends: Output  # trees x rows
@@ -93,48 +97,125 @@ def _place(members: Array, start: int, key: int) -> int:
     return at - start - 1 if members[at] == key else -1
 
 
-@subroutine
-def _step(
-    X: Array, stride: int, nodes: Nodes, is_plain: int, offsets: Array, old: Array, new: Output
-) -> None:
-    if is_plain:
-        for i in range(len(offsets)):
-            node = old[i]
-            value = X[unsigned(offsets[i] + nodes.column(node) * stride)]
-            new[i] = nodes.child(node) + (value > nodes.thresholds[unsigned(2 * node)])
-    else:
-        for i in range(len(offsets)):
-            value = X[unsigned(offsets[i] + nodes.column(old[i]) * stride)]
-            new[i] = nodes.follow(old[i], value * 1.0)
+class Cells(NamedTuple):
+    """Those of a row lie `stride` apart from its offset."""
+
+    values: Array
+    stride: int
+    is_plain: int  # only thresholds are met, and no NaN
+
+    @helper
+    def step(self, nodes: Nodes, node: int, offset: int) -> int:
+        value = self.values[unsigned(offset + nodes.column(node) * self.stride)]
+        if self.is_plain:  # with "not", x86 adds the carry of the comparison
+            return nodes.child(node) + (not value <= nodes.thresholds[unsigned(2 * node)])
+        return nodes.follow(node, value * 1.0)
+
+    @helper
+    def advance(self, nodes: Nodes, count: int, n_steps: int, batch: Output) -> None:
+        """Each case gets a loop of its own, in which the constants cost nothing."""
+        if self.is_plain and self.stride == 1:
+            _advance(Cells(self.values, 1, 1), nodes, count, n_steps, batch)
+        elif self.is_plain:
+            _advance(Cells(self.values, self.stride, 1), nodes, count, n_steps, batch)
+        else:
+            _advance(Cells(self.values, self.stride, 0), nodes, count, n_steps, batch)
+
+
+class MarkedCells(NamedTuple):
+    """Cells prepared for many trees that have no lists.
+
+    A category has the value NaN, and as its mark the bit of its key. A number has the mark
+    MISSING_RIGHT if it is missing, and else 0.
+    """
+
+    values: Array
+    marks: Array
+
+    @helper
+    def step(self, nodes: Nodes, node: int, offset: int) -> int:
+        at, own = unsigned(offset + nodes.column(node)), unsigned(2 * node)
+        wanted = nodes.details[own] << RULE_BITS | nodes.rules[unsigned(node)]
+        is_above = self.values[at] > nodes.thresholds[own]
+        return nodes.child(node) + (is_above | (self.marks[at] & wanted != 0))
+
+    @helper
+    def advance(self, nodes: Nodes, count: int, n_steps: int, batch: Output) -> None:
+        _advance(self, nodes, count, n_steps, batch)
 
 
 @helper
-def _descend(X: Array, stride: int, count: int, forest: Forest, tree: int, task: Task) -> None:
-    """Note where each row of the batch ends. Its cells in X are `stride` apart from its offset."""
-    nodes, is_plain, batch = forest.nodes.part(forest.starts, tree), task.is_plain, task.batch
-    now, before, owners = batch[_NOW], batch[_BEFORE], batch[_OWNERS]
-    offsets, ends = batch[_OFFSETS], batch[_ENDS]
+def _four(values: Array, places: Array, first: int) -> tuple[int, int, int, int]:
+    return (
+        values[unsigned(places[unsigned(first)])] + 0,
+        values[unsigned(places[unsigned(first + 1)])] + 0,
+        values[unsigned(places[unsigned(first + 2)])] + 0,
+        values[unsigned(places[unsigned(first + 3)])] + 0,
+    )
+
+
+@helper
+def _put_four(values: Output, places: Array, first: int, four: tuple) -> None:
+    values[unsigned(places[unsigned(first)])] = four[0]
+    values[unsigned(places[unsigned(first + 1)])] = four[1]
+    values[unsigned(places[unsigned(first + 2)])] = four[2]
+    values[unsigned(places[unsigned(first + 3)])] = four[3]
+
+
+@helper
+def _step_four(cells: Any, nodes: Nodes, now: tuple, offsets: tuple) -> tuple[int, int, int, int]:
+    return (
+        cells.step(nodes, now[0], offsets[0]),
+        cells.step(nodes, now[1], offsets[1]),
+        cells.step(nodes, now[2], offsets[2]),
+        cells.step(nodes, now[3], offsets[3]),
+    )
+
+
+@helper
+def _advance(cells: Any, nodes: Nodes, count: int, n_steps: int, batch: Output) -> None:
+    now, offsets, moving = batch[_NOW], batch[_OFFSETS], batch[_MOVING]
+    if count == 1:
+        row = unsigned(moving[0])
+        for _ in range(n_steps):
+            now[row] = cells.step(nodes, now[row] + 0, offsets[row] + 0)
+        return
+    for i in range(count, count + 11):
+        moving[i] = moving[count - 1]
+    for first in range(0, count, 12):
+        a, a_offsets = _four(now, moving, first), _four(offsets, moving, first)
+        b, b_offsets = _four(now, moving, first + 4), _four(offsets, moving, first + 4)
+        c, c_offsets = _four(now, moving, first + 8), _four(offsets, moving, first + 8)
+        for _ in range(n_steps):
+            a = _step_four(cells, nodes, a, a_offsets)
+            b = _step_four(cells, nodes, b, b_offsets)
+            c = _step_four(cells, nodes, c, c_offsets)
+        _put_four(now, moving, first, a)
+        _put_four(now, moving, first + 4, b)
+        _put_four(now, moving, first + 8, c)
+
+
+@subroutine
+def _descend(cells: Any, count: int, forest: Forest, tree: int, batch: Output) -> None:
+    """Move each row of the batch to where it ends."""
+    nodes = forest.nodes.part(forest.starts, tree)
+    now, before, moving = batch[_NOW], batch[_BEFORE], batch[_MOVING]
     for i in range(count):
-        now[i], owners[i] = 0, i
+        now[i], before[i], moving[i] = 0, 0, i
+    n_steps = 5 * bit_length(len(nodes.rules) >> 1) >> 2  # about the depth of most leaves
     while count:
-        for _ in range(3):
-            _step(X, stride, nodes, is_plain, offsets[:count], now, before)
-            _step(X, stride, nodes, is_plain, offsets[:count], before, now)
+        cells.advance(nodes, count, n_steps, batch)
         n_moving = 0
         for first in range(0, count, 64):
-            moving = 0
-            for at in range(0, 64, lanes(now)):
-                moving |= bits(load(now, first + at) != load(before, first + at)) << at
-            inside = -1 if count - first >= 64 else (1 << count - first) - 1
-            ended, moving = ~moving & inside, moving & inside
-            while ended:
-                i = unsigned(first + lowest_bit(ended))
-                ends[unsigned(owners[i])], ended = now[i], ended & (ended - 1)
-            while moving:
-                i, to = unsigned(first + lowest_bit(moving)), unsigned(n_moving)
-                now[to], owners[to], offsets[to] = now[i], owners[i], offsets[i]
-                moving, n_moving = moving & (moving - 1), n_moving + 1
-        count = n_moving
+            goes_on = 0
+            for i in range(minimum(64, count - first)):
+                row = unsigned(moving[unsigned(first + i)])
+                goes_on |= ((nodes.child(now[row]) != now[row]) & (before[row] != now[row])) << i
+                before[row] = now[row]
+            while goes_on:
+                moving[unsigned(n_moving)] = moving[unsigned(first + lowest_bit(goes_on))]
+                goes_on, n_moving = goes_on & (goes_on - 1), n_moving + 1
+        count, n_steps = n_moving, 5
 
 
 @helper
@@ -147,7 +228,7 @@ def likeliest(shares: Array, start: int, stop: int) -> int:
 
 @subroutine
 def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
-    ends = task.batch[_ENDS, : len(rows)]
+    ends = task.batch[_NOW, : len(rows)]
     if task.action == NOTE_NODE:
         for i in range(len(ends)):
             task.ends[tree, rows[i]] = ends[i]
@@ -156,7 +237,7 @@ def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
     values, totals, own = (
         forest.values[forest.starts[tree, VALUES] :],
         task.totals,
-        task.batch[_NOW],
+        task.batch[_BEFORE],
     )
     for i in range(len(ends)):
         own[i] = slots[unsigned(ends[i])]
@@ -175,31 +256,31 @@ def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
 
 @kernel
 def descend_dense(
-    X: Array, width: int, origin: int, rows: Array, forest: Forest, task: Task
+    cells: Any, width: int, origin: int, rows: Array, forest: Forest, task: Task
 ) -> None:
-    """X is flat, and begins with row `origin`."""
+    """The cells begin with row `origin`."""
     for tree in range(len(forest.starts) - 1):
         for first in range(0, len(rows), BATCH):
             some = rows[first : first + BATCH]
             for i in range(len(some)):
                 task.batch[_OFFSETS, i] = (some[i] - origin) * width
-            _descend(X, 1, len(some), forest, tree, task)
+            _descend(cells, len(some), forest, tree, task.batch)
             _record(forest, tree, some, task)
 
 
 @kernel
 def descend_sparse(
-    X: Csr, dense: Output, size: int, rows: Array, forest: Forest, task: Task
+    X: Csr, dense: Output, size: int, is_plain: int, rows: Array, forest: Forest, task: Task
 ) -> None:
     """`dense` is zeros, for columns x `size` rows. Rows at one node then read one cache line."""
+    for i in range(size):
+        task.batch[_OFFSETS, i] = i
     first = 0
     while first < len(rows):
         some = rows[first : first + size]
         _scatter(X, some, True, size, dense)
         for tree in range(len(forest.starts) - 1):
-            for i in range(len(some)):
-                task.batch[_OFFSETS, i] = i
-            _descend(dense, size, len(some), forest, tree, task)
+            _descend(Cells(dense, size, is_plain), len(some), forest, tree, task.batch)
             _record(forest, tree, some, task)
         _scatter(X, some, False, size, dense)
         first += size
@@ -233,7 +314,7 @@ def _faults_of(forest: Forest, tree: int, n_columns: int) -> int:
             if not (0 <= detail < len(members) and 0 < members[detail] < len(members) - detail):
                 return 1
             n_children = members[detail] if rule == MULTIWAY else 2
-        is_leaf = (child == node) & (rule == 0) & (nodes.thresholds[2 * node] > 1e300)
+        is_leaf = (child == node) & (rule == 0) & (nodes.thresholds[2 * node] == math.inf)
         is_inner = (node < child) & (child + n_children <= len(nodes.rules))
         has_value = (-forest.values.shape[1] <= slots[node]) & (slots[node] < n_values)
         has_column = (nodes.column(node) >= 0) & (nodes.column(node) < n_columns)
