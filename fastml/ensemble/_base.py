@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -183,6 +184,25 @@ class Forest(TreeModel):
         ends = np.ascontiguousarray(self.apply(X).T)
         parts = list(map(paths, self._trees.each(), ends))
         return sp.hstack(parts, "csr"), np.cumsum([0, *(part.shape[1] for part in parts)])
+
+    def __len__(self) -> int:
+        self._check_fitted()
+        return len(self._trees)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[SingleTree]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """Otherwise Python would ask for the length, which an unfitted forest lacks."""
+        return True
+
+    @property
+    def estimator_(self) -> SingleTree:
+        self._check_fitted()
+        return self._new_tree()
 
     @functools.cached_property
     def estimators_(self) -> list[SingleTree]:

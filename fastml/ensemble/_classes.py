@@ -50,7 +50,9 @@ class RandomForestClassifier(Forest, _base.ClassModel):
     Attributes
     ----------
     estimators_ : list of trees
-        Views of the forest's trees. Changing one does not change the forest.
+        Views of the forest's trees, which indexing the forest gives too. Changing one does not
+        change the forest.
+    estimator_ : an unfitted tree of their class
     estimators_samples_ : list of arrays
         The rows that each tree drew.
     feature_importances_ : array of shape (n_features,)
