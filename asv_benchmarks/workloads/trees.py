@@ -1,6 +1,7 @@
 """Trees and forests. The loss is 1 - score on rows that the fit did not see."""
 
 import gzip
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -12,18 +13,26 @@ WITH_YDF = (*WITH_INTELEX, "ydf")
 _HELD = 10_000
 
 
-def classes(n, d, k=2, dtype="f8"):
-    from sklearn.datasets import make_classification
+def _made_apart(name, *args, **options):
+    """Call a maker of scikit-learn's in a child, so that its import is in nobody's peak memory."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(_make, name, *args, **options).result()
 
-    X, y = make_classification(n + _HELD, d, n_informative=d // 2, n_classes=k, random_state=0)
+
+def _make(name, *args, **options):
+    import sklearn.datasets
+
+    return getattr(sklearn.datasets, name)(*args, random_state=0, **options)
+
+
+def classes(n, d, k=2, dtype="f8"):
+    X, y = _made_apart("make_classification", n + _HELD, d, n_informative=d // 2, n_classes=k)
     return X.astype(dtype), y
 
 
 def curve(n, d):
     """Friedman's first function of five columns, with noise."""
-    from sklearn.datasets import make_friedman1
-
-    return make_friedman1(n + _HELD, d, noise=1, random_state=0)
+    return _made_apart("make_friedman1", n + _HELD, d, noise=1)
 
 
 def topics(n, k, vocabulary=100_000):
