@@ -197,6 +197,7 @@ FAMILIES = {
 QUICK = [
     *(rf"\.({suite}\.time_call|Quality\.\w+)\('{name}'\)" for name, suite in FAMILIES.items()),
     r"\.Batch\.time_call\('RandomForestClassifier'\)",
+    r"\.AllCores\.time_call\('KNeighborsClassifier'\)",
     r"\.OneRow\.time_call\('LogisticRegression'\)",
     r"\.track_import\('fastml\.cluster'\)",
 ]

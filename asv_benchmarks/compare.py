@@ -24,7 +24,7 @@ TOLERANCES = {
     "loss": (1e-4, 1e-9),
     "checksum": (1e-6, 1e-12),
 }
-_FEWEST_TIMINGS, _MOST_ROUNDS = 2, 8
+_MOST_ROUNDS = 8
 FAILED = math.inf  # and asv gives NaN for a benchmark that was skipped
 
 
@@ -52,7 +52,9 @@ def verdict(unit, bases, news):
 def _is_unsettled(unit, bases, news):
     if unit not in ("seconds", "bytes") or not all(map(math.isfinite, bases + news)):
         return False  # answers are seeded
-    if unit == "seconds" and len(news) < _FEWEST_TIMINGS:
+    # Until a second round bears out the base's best time, noise in it could hide a slowdown.
+    is_borne_out = len(bases) > 1 and not _is_worse(unit, *sorted(bases)[:2])
+    if unit == "seconds" and not is_borne_out and len(bases) < _MOST_ROUNDS // 2:
         return True
     return _is_worse(unit, min(bases), min(news))
 

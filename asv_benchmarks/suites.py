@@ -55,11 +55,15 @@ def _answering(name, rows=None):
 
 
 class Fit(_Suite):
-    """Fit a model, build an index or compute a metric."""
+    """Fit a model, build an index or compute a metric.
+
+    On one thread, since a busy machine can double the time of two and so hide a slower kernel.
+    """
 
     params = (list(CATALOGUE),)
 
     def setup(self, name):
+        fastml.set_config(n_threads=1)
         self.call = _fitted(name)[0].fit
 
     def time_call(self, name):
@@ -74,7 +78,18 @@ class Batch(Fit):
     params = _names(lambda entry: entry.method)
 
     def setup(self, name):
+        fastml.set_config(n_threads=1)
         self.call = _answering(name)
+
+
+class AllCores(_Suite):
+    params = (list(FAMILIES),)
+
+    def setup(self, name):
+        self.call = _fitted(name)[0].fit if FAMILIES[name] == "Fit" else _answering(name)
+
+    def time_call(self, name):
+        self.call()
 
 
 class OneRow(_Suite):

@@ -84,3 +84,14 @@ def test_the_sweep_survives_a_hang_an_error_and_a_crash():
         "died with exit code 3",
         "2.0",
     ]
+
+
+def test_the_benchmarks_import_no_peer_until_they_run():
+    """asv imports every module, on each run and in an environment without the peers."""
+    code = """
+        import importlib, pkgutil, sys, asv_benchmarks
+        for found in pkgutil.iter_modules(asv_benchmarks.__path__, "asv_benchmarks."):
+            importlib.import_module(found.name)
+        print(*sys.modules)
+    """
+    assert not {"dask", "faiss", "matplotlib", "pandas", "sklearn"} & set(run(code).split())

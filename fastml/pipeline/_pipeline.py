@@ -15,6 +15,7 @@ class _if_last_step_has:
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self.method = method
+        self.__wrapped__, self.__doc__ = method, method.__doc__  # for the API reference
 
     def __get__(self, pipeline: "Pipeline | None", owner: type) -> Callable[..., Any]:
         name = self.method.__name__
