@@ -22,6 +22,7 @@ TOLERANCES = {
     "seconds": (0.15, 0),
     "bytes": (0.15, 2**16),
     "loss": (1e-4, 1e-9),
+    "share": (1e-4, 1e-9),  # such as recall, where a fall is the change for the worse
     "checksum": (1e-6, 1e-12),
 }
 _MOST_ROUNDS = 8
@@ -30,7 +31,7 @@ FAILED = math.inf  # and asv gives NaN for a benchmark that was skipped
 
 def _is_worse(unit, base, new):
     share, amount = TOLERANCES[unit]
-    rise = abs(new - base) if unit == "checksum" else new - base
+    rise = {"checksum": abs(new - base), "share": base - new}.get(unit, new - base)
     return rise > share * abs(base) + amount
 
 

@@ -38,6 +38,7 @@ def test_only_what_a_commit_lacks_is_skipped():
         ("loss", [-2.0], [-1.999], "worse answer"),
         ("loss", [0.0], [0.001], "worse answer"),
         ("loss", [0.2], [0.1], None),
+        ("share", [0.95], [0.94], "worse answer"),
         ("checksum", [0.2], [0.1], "worse answer"),
         ("bytes", [1e6], [2e6], "larger"),
         ("seconds", [0.7, 1, 1, 1], [1, 1, 1, 1], None),
