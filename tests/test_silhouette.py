@@ -67,15 +67,23 @@ def test_metrics_with_rows_of_zeros(metric, form, rng):
     "options",
     [
         *({"metric": name} for name in ("chebyshev", "correlation", "canberra", "seuclidean")),
+        {"metric": "hamming"},
         {"metric": "minkowski", "p": 3},
         {"metric": "minkowski", "p": 1, "n_jobs": 1},
         {"metric": lambda a, b: abs(a - b)[0]},
     ],
 )
 def test_other_metrics(options, rng):
-    X, labels = rng.normal(size=(40, 4)), rng.integers(3, size=40)
+    X, labels = rng.normal(size=(150, 4)).round(1), rng.integers(3, size=150)
     wanted = theirs.silhouette_score(X, labels, **options)
     assert_allclose(silhouette_score(X, labels, **options), wanted)
+
+
+@pytest.mark.kernels
+def test_distances_on_a_sphere(rng):
+    X, labels = rng.uniform(-1, 1, (200, 2)), rng.integers(40, size=200)
+    wanted = theirs.silhouette_samples(X, labels, metric="haversine")
+    assert_allclose(silhouette_samples(X, labels, metric="haversine"), wanted, atol=1e-12)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
@@ -98,11 +106,11 @@ def test_memory_is_linear_and_threads_change_no_bit(rng):
     assert peak < 8000 * 1000 * 8 / 3
 
 
-def test_a_sample_is_near_the_whole(rng):
+def test_a_seed_gives_scikit_learns_sample(rng):
     labels = rng.integers(3, size=900)
     X = rng.normal(size=(900, 2)) + 4 * labels[:, None]
     sampled = silhouette_score(X, labels, sample_size=300, random_state=0)
-    assert 0 < abs(sampled - silhouette_score(X, labels)) < 0.03
+    assert_allclose(sampled, theirs.silhouette_score(X, labels, sample_size=300, random_state=0))
     options = {"metric": "precomputed", "sample_size": 300, "random_state": 0}
     assert_allclose(silhouette_score(cdist(X, X), labels, **options), sampled)
 

@@ -76,3 +76,11 @@ def make_rng(random_state: Any) -> "np.random.Generator":
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return np.random.default_rng((random_state or np.random).randint(2**31 - 1, size=4))
     return np.random.default_rng(random_state)
+
+
+def permutation(count: int, random_state: Any) -> Any:
+    """RandomState's stream never changes, so a seed means one order, which is scikit-learn's."""
+    if isinstance(random_state, int | np.integer):
+        is_short = random_state < 2**32
+        random_state = (np.random.RandomState if is_short else np.random.default_rng)(random_state)
+    return (random_state or np.random).permutation(count)

@@ -8,16 +8,16 @@ distance serves both its rows. Strips are folded in order, so a later row needs 
 its least mean to a finished cluster, and its sum to the one that is not finished.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._drivers import moments
 from fastml._kernels import silhouette
-from fastml._kernels.silhouette import Dense, Sparse, Strip
+from fastml._kernels.silhouette import Dense, Known, Sparse, Strip
 from fastml._kernels.sparse import as_csr
-from fastml._kernels.terms import Term
+from fastml._kernels.terms import SQUARE, Term
 from fastml._kernels.tile import BATCH
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
@@ -32,29 +32,64 @@ _MOST_WAITING = 1 << 20
 
 def from_coordinates(X: Any, codes: Array, term: Term, takes_root: bool) -> Array:
     """A distance is the total of a term over the columns, or its root."""
-    n_rows, order, sizes = len(codes), codes.argsort(kind="stable"), np.bincount(codes)
-    X, codes, is_dense = _narrowest(X), codes[order].astype(np.int64), isinstance(X, np.ndarray)
+    X, order, is_dense = _narrowest(X), codes.argsort(kind="stable"), isinstance(X, np.ndarray)
     source_for = _dense(X, order) if is_dense else _sparse(X[order], term)
-    # The probes should stay in the cache.
-    width = 128 if not is_dense or X.shape[1] < 256 else 64 if X.shape[1] < 800 else 32
-    row_cost = width * (0.7 + X.size / n_rows / (20 if is_dense else 8))
+    if X.dtype == np.float64:  # whose sums keep their digits; long runs are prefetched better
+        term = term._replace(run=X.shape[1])
+    # The probes should stay in the cache, and the threads need several strips each.
+    width = 128 if not is_dense or X.shape[1] < 256 else 64 if len(codes) > 256 else 32
+    cost = 0.7 + X.size / len(codes) / (20 if is_dense else 8)
+
+    def add(probes: slice, strip: Strip) -> None:
+        source = source_for(probes)
+        for rows in _steps(probes.start, len(codes), width * cost):
+            silhouette.add_distances(source, term, strip, rows.start, rows.stop)
+
+    return _by_strips(add, codes, order, _Layout(width, X.dtype, takes_root, cost))
+
+
+def from_pairs(between: Callable[[Array, Array], Array], codes: Array, cost: float) -> Array:
+    """`between` gives the distances of two lists of rows, at `cost` nanoseconds for each."""
+    order, width = codes.argsort(kind="stable"), 64
+
+    def add(probes: slice, strip: Strip) -> None:
+        for rows in _steps(probes.start, len(codes), width * cost):
+            source = Known(np.ascontiguousarray(between(order[rows], order[probes])), rows.start)
+            silhouette.add_distances(source, SQUARE, strip, rows.start, rows.stop)
+
+    return _by_strips(add, codes, order, _Layout(width, np.float64, False, cost))
+
+
+class _Layout(NamedTuple):
+    width: int  # of a strip
+    dtype: Any
+    takes_root: bool
+    cost: float  # of a distance
+
+
+def _steps(start: int, stop: int, row_cost: float) -> Iterator[slice]:
+    for rows in slices(start, stop, int(BLOCK_COST / row_cost / BATCH + 1) * BATCH):
+        checkpoint()
+        yield rows
+
+
+def _by_strips(
+    add: Callable[[slice, Strip], None], codes: Array, order: Array, layout: _Layout
+) -> Array:
+    """`add` puts in a strip the distances from its probes to themselves and all later rows."""
+    n_rows, sizes, width = len(codes), np.bincount(codes), layout.width
+    codes = codes[order].astype(np.int64)
 
     def measure(probes: slice) -> Strip:
-        source, strip = source_for(probes), _new_strip(probes, width, takes_root, codes, X.dtype)
-        for rows in slices(probes.start, n_rows, int(BLOCK_COST / row_cost / BATCH + 1) * BATCH):
-            checkpoint()
-            silhouette.add_distances(source, term, strip, rows.start, rows.stop)
+        add(probes, strip := _new_strip(probes, codes, layout))
         return strip
 
     found, nearest, unfinished = np.empty(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows)
     ends = np.cumsum(sizes)
 
     def fold(probes: slice, strip: Strip) -> None:
-        count, first, later = (
-            probes.stop - probes.start,
-            codes[probes.start],
-            slice(probes.stop, None),
-        )
+        count, later = probes.stop - probes.start, slice(probes.stop, None)
+        first = codes[probes.start]
         sums = strip.of_probes[:, :count]
         sums[0] += unfinished[probes]
         found[probes] = from_sums(sums, codes[probes] - first, sizes[first:], nearest[probes])
@@ -69,7 +104,7 @@ def from_coordinates(X: Any, codes: Array, term: Term, takes_root: bool) -> Arra
     strips = slices(0, n_rows, width)
     most_sums = n_rows * max(codes[s.stop - 1] - codes[s.start] + 1 for s in strips)
     at_once = max(thread_count(), _MOST_WAITING // int(most_sums + len(sizes) * width) // 2 * 2)
-    if n_rows * len(strips) * row_cost < 2 * WORTH_A_THREAD:
+    if n_rows * len(strips) * width * layout.cost < 2 * WORTH_A_THREAD:
         at_once = 1
     with progress_bar("silhouette", n_rows) as advance:
         for wave in slices(0, len(strips), at_once):
@@ -113,7 +148,8 @@ def without_offsets(X: Any) -> Any:
     return moments.shifted(X, moments.far_origin(X, weights, moments.column_moments(X, weights)))
 
 
-def _new_strip(probes: slice, width: int, takes_root: bool, codes: Array, dtype: Any) -> Strip:
+def _new_strip(probes: slice, codes: Array, layout: _Layout) -> Strip:
+    width, dtype, takes_root, _ = layout
     own = codes[probes] - codes[probes.start]
     members = np.zeros((own[-1] + 1, width))
     members[own, np.arange(len(own))] = 1
@@ -125,8 +161,8 @@ def _new_strip(probes: slice, width: int, takes_root: bool, codes: Array, dtype:
     return Strip(probes.start, int(takes_root), codes, members, spans, totals, of_probes, of_rows)
 
 
-def from_distances(distances_from: Callable[[slice], Array], codes: Array, cost: float) -> Array:
-    """`distances_from` gives those from some rows to all, at `cost` nanoseconds for each."""
+def from_matrix(distances_from: Callable[[slice], Array], codes: Array) -> Array:
+    """`distances_from` gives those from some rows to all, which need not be symmetric."""
     n_rows, sizes, codes = len(codes), np.bincount(codes), codes.astype(np.int64)
     found = np.empty(n_rows)
 
@@ -135,7 +171,7 @@ def from_distances(distances_from: Callable[[slice], Array], codes: Array, cost:
         silhouette.add_by_cluster(np.require(distances_from(rows), None, ["C", "A"]), codes, sums)
         found[rows] = from_sums(sums.T, codes[rows], sizes, np.inf)
 
-    run_blocks(measure, n_rows, n_rows * (1 + cost), label="silhouette")
+    run_blocks(measure, n_rows, n_rows, label="silhouette")
     return found
 
 

@@ -82,6 +82,20 @@ def totals_alone(term: Term, X: Csr, out: Output) -> None:
         out[i] = total
 
 
+class Known(NamedTuple):
+    """Distances that were worked out elsewhere, from some rows (down) to the probes."""
+
+    distances: Array
+    start: int
+
+    @helper
+    def fill(self, term: Term, first: int, count: int, totals: Output) -> None:
+        for i in range(count):
+            row, known = totals[i], self.distances[unsigned(first + i - self.start)]
+            for p in range(len(known)):
+                row[p] = known[p]
+
+
 class Strip(NamedTuple):
     start: int
     takes_root: int

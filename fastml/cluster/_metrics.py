@@ -1,5 +1,6 @@
 """Turn rows and the name of a metric into what agglomerative clustering reads."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,27 +46,33 @@ def _directions(X: Array, metric: str) -> Coordinates:
 
 
 def _through_scipy(X: Array, metric: Any) -> Distances:
+    between = scipy_distances(X, metric, {})
+    return Distances(len(X), lambda rows: between(rows, slice(None)), _STEP_VALUES // X.size + 1)
+
+
+def scipy_distances(X: Array, metric: Any, options: dict) -> Callable[[Array, Any], Array]:
+    """Return a function that gives the distances from some rows to a list or slice of others."""
     from scipy.spatial.distance import cdist
 
-    options = {}
-    if metric == "seuclidean":
-        options["V"] = np.where(np.ptp(X, axis=0) > 0, X.var(axis=0, ddof=1), 1)
-    elif metric == "mahalanobis":
+    if metric == "seuclidean" and not options:
+        options = {"V": np.where(np.ptp(X, axis=0) > 0, X.var(axis=0, ddof=1), 1)}
+    elif metric == "mahalanobis" and not options:
         X = (X - X[0]) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
-        options["VI"] = np.linalg.pinv(np.atleast_2d(np.cov(X.T)), 1e-12, hermitian=True)
+        options = {"VI": np.linalg.pinv(np.atleast_2d(np.cov(X.T)), 1e-12, hermitian=True)}
+    numbers = np.arange(len(X))
 
-    def from_rows(rows: Array) -> Array:
-        distances = cdist(X[rows], X, metric, **options)
-        distances[np.arange(len(rows)), rows] = 0
+    def between(rows: Array, others: Any) -> Array:
+        distances = cdist(X[rows], X[others], metric, **options)
+        distances[rows[:, None] == numbers[others]] = 0
         if not (is_finite := np.abs(distances) < 1e300).all():
             row, other = np.argwhere(~is_finite)[0]
             raise ValueError(
                 f"metric={metric!r} gives {distances[row, other]} between rows {rows[row]} and "
-                f"{other} of X. Drop such rows, or use another metric."
+                f"{numbers[others][other]} of X. Drop such rows, or use another metric."
             )
         return distances
 
-    return Distances(len(X), from_rows, _STEP_VALUES // X.size + 1)
+    return between
 
 
 def _check_symmetric(X: Array) -> None:

@@ -42,7 +42,7 @@ def silhouette_score(
     params.RANDOM_STATE.check("random_state", random_state)
     X, labels = _read(X, labels, metric)
     if sample_size is not None and sample_size < len(labels):
-        rows = params.make_rng(random_state).choice(len(labels), sample_size, replace=False)
+        rows = params.permutation(len(labels), random_state)[:sample_size]
         X, labels = X[np.ix_(rows, rows)] if metric == "precomputed" else X[rows], labels[rows]
     return float(_measure(X, labels, metric, kwds).mean())
 
