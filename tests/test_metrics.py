@@ -136,7 +136,7 @@ def test_areas_over_several_classes(is_weighted, rng):
     for average in "macro", "weighted":
         options = {"multi_class": "ovo", "average": average}
         wanted = theirs.roc_auc_score(y.repeat(counts), chances.repeat(counts, 0), **options)
-        got = metrics.roc_auc_score(y, chances[:, ::-1], labels=list("dcba"), **options, **weights)
+        got = metrics.roc_auc_score(y, chances, labels=list("abcd"), **options, **weights)
         assert_allclose(got, wanted)
 
 
@@ -182,6 +182,8 @@ def test_counting_across_blocks(n_classes, rng):
     for name in "accuracy_score", "confusion_matrix", "precision_recall_fscore_support":
         agree(name, *pair, sample_weight=rng.random(len(y)))
     assert metrics.confusion_matrix(*pair).dtype == np.int64
+    agree("confusion_matrix", *(each[:999].astype("u1") for each in pair))
+    assert metrics.confusion_matrix([0, 0], [0, 0], sample_weight=[2**62] * 2) == 2.0**63
     assert metrics.accuracy_score(y, y, sample_weight=rng.random(len(y))) == 1
 
 
@@ -205,7 +207,6 @@ def test_log_loss(n_rows, rng):
     agree("log_loss", np.eye(3)[y], chances)
     agree("log_loss", y % 2, chances[:, 1])
     agree("log_loss", y % 2, chances, labels=[0, 1, 2])
-    assert metrics.log_loss(y, chances[:, ::-1], labels=[2, 1, 0]) == metrics.log_loss(y, chances)
     with pytest.warns(UserWarning, match="sum to one"):
         metrics.log_loss(y, chances / 2)
 
@@ -260,6 +261,9 @@ def test_errors_on_raw_numbers():
         ("confusion_matrix", ([0, 1], [0, 1]), {"labels": [0, 0]}, "once"),
         ("confusion_matrix", (np.arange(10**6),) * 2, {}, "GiB"),
         ("log_loss", ([0, 1], [0.5, 2]), {}, "probabilities.* row 1"),
+        ("log_loss", ([1, 0], [0.9, 0.2]), {"labels": [1, 0]}, "sorted"),
+        ("roc_auc_score", ([1, 0], [0.9, 0.2]), {"labels": [1, 0]}, "sorted"),
+        ("accuracy_score", (pd.Series([[1], [0, 2]]), [0, 1]), {}, "one value"),
         ("log_loss", ([0, 5], [0.5, 0.5]), {"labels": [0, 1]}, "lacks"),
         ("r2_score", ([0, 1], [0, np.nan]), {}, "y_pred contains NaN.* row 1"),
         ("r2_score", ([np.inf, 1], [0, 1]), {"sample_weight": [0, 1]}, "y_true contains inf"),

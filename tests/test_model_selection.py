@@ -65,6 +65,19 @@ def test_strata_of_two_columns_give_every_row_its_chance():
     assert abs(np.bincount(np.ravel(tests)) - 100).max() < 25
 
 
+@pytest.mark.parametrize("form", [list, pd.Series, pd.Categorical, pl.Series, pa.array])
+def test_any_values_are_strata_and_their_form_changes_no_split(form):
+    ratings = np.tile([4.5, np.nan, 0.5, 3], 151)
+    words = [None if np.isnan(each) else str(each) for each in ratings]
+    rows = pd.DataFrame({"gather": np.arange(len(ratings))})
+    tests = [
+        train_test_split(rows, stratify=strata, random_state=0)[1]["gather"]
+        for strata in (ratings, form(words))
+    ]
+    assert_array_equal(*tests)
+    assert sorted(np.bincount(tests[0] % 4)) == [37, 38, 38, 38]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -72,6 +85,8 @@ def test_strata_of_two_columns_give_every_row_its_chance():
         (lambda: train_test_split([1]), "needs a row"),
         (lambda: train_test_split([1, 2], test_size=1.5), "test_size"),
         (lambda: train_test_split([1, 2], stratify=[0, 1], shuffle=False), "shuffle"),
+        (lambda: train_test_split([1, 2], stratify=[0, 0, 0]), "inconsistent"),
+        (lambda: train_test_split([1, 2, 3], stratify=[0.1, 0.2, 0.3]), "continuous"),
         (lambda: kmeans_scree(np.eye(5), 4), "ks must list"),
         (lambda: kmeans_scree(np.eye(5), range(1, 9)), "only 5 rows"),
     ],

@@ -81,7 +81,8 @@ def encode_labels(labels: Array, name: str = "y") -> tuple[Array, Array]:
     """Return the sorted classes, and each label's place among them."""
     if labels.dtype.kind in "iu" and labels.ndim == 1 and len(labels):
         lowest = labels.min()
-        if int(labels.max()) - int(lowest) < 128:  # counting is quicker than sorting
+        span = int(labels.max()) - int(lowest)
+        if span < max(128, len(labels) // 4):  # counting is quicker than sorting
             places = np.subtract(labels, lowest, dtype=np.intp, casting="unsafe")
             is_present = np.bincount(places) > 0
             classes = np.flatnonzero(is_present).astype(labels.dtype) + lowest
@@ -202,7 +203,13 @@ def _check_finite(values: Array, name: str) -> None:
 
 def _plainest(labels: Array, name: str) -> Array:
     """Give numbers that came as Python objects a numeric type."""
-    distinct = set(labels.flat)
+    try:
+        distinct = set(labels.flat)
+    except TypeError as error:
+        raise ValueError(
+            f"Each label in {name} must be one value ({error}). For several labels in a row, pass "
+            "a matrix of 0 and 1 with a column for each."
+        ) from None
     if any(map(frames.is_missing, distinct)):
         raise ValueError(f"Input {name} contains a missing label (NaN or None). Drop such rows.")
     if all(isinstance(label, int | float | np.number | np.bool_) for label in distinct):

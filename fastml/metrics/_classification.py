@@ -47,7 +47,7 @@ def read_pair(y_true: Any, y_pred: Any) -> tuple[Any, Any]:
 
 def encode_pair(truth: Array, predicted: Array) -> tuple[Array, Array, Array]:
     """Return sorted labels, which may include some that never occur, and codes for both arrays."""
-    if all(each.dtype.kind in "bi" for each in (truth, predicted)):
+    if all(np.can_cast(each.dtype, np.intp) for each in (truth, predicted)):
         highest = max(map(_highest_code, (truth, predicted)))
         if highest < _OWN_CODES:
             return np.arange(highest + 1).astype(np.result_type(truth, predicted)), truth, predicted
@@ -119,6 +119,7 @@ def confusion_matrix(
         table = _table(truth, places.take(predicted), len(wanted) + 1, weights)[1:, 1:]
     if normalize is None:
         are_counts = weights is None or np.asarray(sample_weight).dtype.kind in "biu"
+        are_counts = are_counts and table.max() < 2**63
         return table.astype(np.int64, copy=False) if are_counts else table
     totals = table.sum({"true": 1, "pred": 0, "all": None}[normalize], keepdims=True)
     return table / np.where(totals > 0, totals, 1)

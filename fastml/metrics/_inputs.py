@@ -97,6 +97,11 @@ def columns_of(truth: Array, labels: Any, n_columns: int, name: str) -> Array:
         )
     if labels is None:
         return codes
+    if (classes[1:] < classes[:-1]).any():  # they may be in the order of the columns, or of y
+        raise ValueError(
+            f"labels must be sorted, as model.classes_ is; got {classes[:10].tolist()}. Sort them, "
+            f"and the columns of {name} too if those are in that order."
+        )
     if (places := places_among(present, classes)).min() < 0:
         raise ValueError(f"y_true has {present[places < 0][:5].tolist()}, which labels lacks.")
     return places.take(codes)

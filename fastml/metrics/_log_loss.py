@@ -28,7 +28,7 @@ def log_loss(
     """Return the mean of -log(the probability given to the true class), or else its sum.
 
     `y_proba` has a column for each class, or is the probability of the second of two. `labels`
-    lists those classes, which are by default the sorted ones of `y_true`. Probabilities are kept
+    lists those classes, sorted, and is needed where `y_true` lacks some. Probabilities are kept
     one machine epsilon from 0 and 1.
     """
     params.BOOLEAN.check("normalize", normalize)

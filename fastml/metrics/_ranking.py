@@ -121,7 +121,7 @@ def roc_auc_score(
     multi_class : "raise", "ovr" or "ovo"
         With more than two classes: each against the rest, or each pair (Hand and Till, 2001).
     labels : array or None
-        The class of each column of `y_score`. By default, the sorted classes of `y_true`.
+        The class of each column of `y_score`, sorted. By default, those of `y_true`.
     """
     _AVERAGE.check("average", average)
     (params.SHARE | params.NONE).check("max_fpr", max_fpr)

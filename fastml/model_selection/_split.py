@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core import frames, params, targets
-from fastml._core.roles import as_columns
+from fastml._core import frames, params
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import run_blocks
 
@@ -51,9 +50,10 @@ def train_test_split(
             raise ValueError("Stratified train/test split is not implemented for shuffle=False.")
         parts = np.arange(n_train), np.arange(n_train, n_train + n_test)
     else:
-        order = _permutation(n_rows, random_state)
+        order = params.permutation(n_rows, random_state)
         parts = order[n_test : n_test + n_train], order[:n_test]
         if stratify is not None:
+            _common_length((arrays[0], stratify))
             parts = _stratified(order, _strata(stratify, n_rows), n_train, n_test)
     return [_take(array, rows) for array in arrays for rows in parts]
 
@@ -85,20 +85,23 @@ def _sizes(n_rows: int, train_size: Any, test_size: Any) -> tuple[int, int]:
     return n_train, n_test
 
 
-def _permutation(n_rows: int, random_state: Any) -> Array:
-    """RandomState's stream never changes, so a seed means one split in every release of NumPy."""
-    if isinstance(random_state, int | np.integer):
-        is_short = random_state < 2**32
-        random_state = (np.random.RandomState if is_short else np.random.default_rng)(random_state)
-    return (random_state or np.random).permutation(n_rows)
-
-
 def _strata(stratify: Any, n_rows: int) -> Array:
-    labels = as_columns(targets.check_labels(stratify, n_rows, "train_test_split", "stratify"))
-    codes = targets.encode_labels(labels[:, 0], "stratify")[1]
-    for column in labels.T[1:]:
-        pairs = codes * np.int64(n_rows) + targets.encode_labels(column, "stratify")[1]
-        codes = targets.encode_labels(pairs)[1]
+    """Number the distinct rows of labels. Any value is a class, and so is a missing one."""
+    from fastml._core.raw_columns import Column, as_table, each_column, one_column
+
+    stratify = stratify.toarray() if frames.is_sparse(stratify) else stratify
+    if np.ndim(stratify[:1]) > 1:
+        columns = list(each_column(as_table(stratify, "stratify", 1), "stratify"))
+    else:
+        columns = [one_column(stratify, "stratify")]
+    codes, *others = (column.factorised()[1] + np.int64(1) for column in columns)
+    for other in others:
+        codes = Column(codes * (other.max() + 1) + other, "stratify").factorised()[1]
+    if (n_classes := np.count_nonzero(np.bincount(codes))) > n_rows / 2:
+        raise ValueError(
+            f"stratify has {n_classes} classes in {n_rows} rows, too few to divide each of them. "
+            "Cut a continuous target into bins first."
+        )
     return codes
 
 
@@ -107,7 +110,9 @@ def _stratified(order: Array, codes: Array, n_train: int, n_test: int) -> tuple[
     sizes = np.bincount(codes)
     codes = codes.astype(np.min_scalar_type(len(sizes))).take(order)  # small types sort by radix
     by_class = codes.argsort(kind="stable")
-    luck = order[: len(sizes)]  # which breaks ties between classes
+    sizes = sizes[sizes > 0]
+    # This breaks ties between classes. It is random, and the same however they are numbered.
+    luck = order[np.minimum.reduceat(order[by_class], np.cumsum(sizes) - sizes)]
     to_test = _quotas(sizes, n_test, luck)
     to_train = _quotas(sizes - to_test, n_train, luck)
     counts = np.column_stack([to_test, to_train, sizes - to_test - to_train]).ravel()
@@ -131,8 +136,8 @@ def _take(data: Any, rows: Array) -> Any:
         return out
     if frames.is_sparse(data):
         return data.tocsr()[rows]
-    if isinstance(data, np.ndarray) or hasattr(data, "gather") or hasattr(data, "iter_rows"):
-        return data[rows]  # NumPy and Polars
+    if isinstance(data, np.ndarray) or hasattr(type(data), "gather") or hasattr(type(data), "rows"):
+        return data[rows]  # NumPy and Polars. In pandas, a column would pass for an attribute.
     if hasattr(data, "take"):
         return data.take(rows)  # pandas and Arrow
     return [data[row] for row in rows.tolist()]
