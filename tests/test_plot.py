@@ -14,8 +14,9 @@ from scipy.cluster import hierarchy
 from sklearn.metrics import roc_auc_score
 
 from fastml import metrics, plot
-from fastml.cluster import AgglomerativeClustering, HierarchicalKMeans, KMeans
+from fastml.cluster import AgglomerativeClustering, HierarchicalKMeans, KMeans, MiniBatchKMeans
 from fastml.decomposition import PCA
+from fastml.linear_model import SGDRegressor
 from fastml.mixture import GaussianMixture
 from fastml.model_selection import BicCurve, Scree
 from fastml.pipeline import make_pipeline
@@ -83,6 +84,18 @@ def test_images_that_already_have_a_shape(ax):
 def test_cost(ax, data):
     model = KMeans(9, random_state=0).fit(data[0])
     assert_array_equal(plot.cost(model, ax=ax).lines[0].get_ydata(), model.inertia_history_)
+    model = SGDRegressor(random_state=0).fit(*data)
+    assert plot.cost(model, ax=ax).lines[1].get_xdata()[[0, -1]].tolist() == [1, model.n_iter_]
+    model = MiniBatchKMeans(3, batch_size=100, random_state=0).fit(data[0])
+    batches, estimates = plot.cost(model, ax=ax).lines[2].get_data()
+    assert batches[-1] == model.n_steps_ and ax.get_xlabel() == "batch"
+    assert_allclose(estimates.mean(), model.inertia_, 0.1)
+
+
+def test_many_long_names_leave_room_for_the_roc_curves(rng):
+    y = np.array([f"{number} " * 40 for number in range(30)]).repeat(2)
+    ax = plot.roc(y, rng.random((60, 30)), ax=Figure((4, 4), layout="constrained").subplots())
+    assert "12 of 30 curves" in shown(ax) and ax.get_position().width > 0.7
 
 
 @pytest.mark.parametrize("max_leaves", [7, 40])
@@ -115,6 +128,15 @@ def test_decision_boundary_lies_where_the_model_changes(ax, rng):
     assert_allclose(ax.get_ylim(), [1e9 - 5, 1e9 + 105], 0, 0.1)
     is_near = points.get_offsets()[:, 1] < 1e9 + 30
     assert len(is_near) < 5005 and (points.get_facecolors()[is_near] == image[0, 0]).all()
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame])
+def test_decision_boundary_holds_text_at_its_most_frequent_value(form, ax):
+    x, plan = np.arange(400) % 100, np.repeat(["rare", "usual"], [100, 300])
+    X = form({"plan": plan, "x": x, "z": x % 2, "day": np.zeros(400, "M8[us]")})
+    model = DecisionTreeRegressor().fit(X, np.where(plan == "usual", x > 50, -1))
+    image = plot.decision_boundary(model, X, features=("x", "z"), ax=ax).images[0].get_array()
+    assert image[0, [0, -1]].tolist() == [0, 1]
 
 
 def test_decision_boundary_of_a_regressor(ax, data):

@@ -163,11 +163,12 @@ class Sampler:
         return take(self.X, rows)
 
 
-def run_batches(means: RunningMeans, sampler: Sampler, schedule: Schedule) -> tuple[int, float]:
-    """Return the number of steps, and the smoothed inertia scaled up to all the rows."""
+def run_batches(means: RunningMeans, sampler: Sampler, schedule: Schedule) -> tuple[Array, float]:
+    """Return the inertia of each batch, and their smoothed one, scaled up to all the rows."""
     (n_rows, n_columns), size = sampler.X.shape, schedule.batch_size
     weights, memory = np.full(size, sampler.mean_weight), min(2 * size / (n_rows + 1), 1)
     smoothed, best, best_step, least_shift = 0.0, math.inf, 0, 0.0
+    history = []
     if schedule.tol:
         sample = sampler.draw(max(size, 1000))
         shares = np.full(sample.shape[0], 1 / sample.shape[0])
@@ -177,6 +178,7 @@ def run_batches(means: RunningMeans, sampler: Sampler, schedule: Schedule) -> tu
         for step in range(1, schedule.most_steps + 1):
             before = means.centres() if schedule.tol else 0
             inertia = means.learn(sampler.draw(size), weights, sampler.rng) * n_rows / size
+            history.append(inertia)
             advance(1)
             # The first batch tells of the start alone, so the average begins with the second.
             smoothed = inertia if step <= 2 else smoothed + memory * (inertia - smoothed)
@@ -185,4 +187,4 @@ def run_batches(means: RunningMeans, sampler: Sampler, schedule: Schedule) -> tu
             is_still = schedule.tol and ((means.centres() - before) ** 2).sum() <= least_shift
             if step > 1 and (is_still or step - best_step >= schedule.patience):
                 break
-    return step, smoothed
+    return np.array(history), smoothed

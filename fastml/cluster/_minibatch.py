@@ -50,6 +50,8 @@ class MiniBatchKMeans(StartedModel):
     labels_ : array of shape (n_samples,)
     inertia_ : float
         After `partial_fit`, these two are of the last batch.
+    inertia_history_ : array of shape (n_steps_,)
+        Each batch's estimate of the inertia, before its step. `partial_fit` keeps only its own.
     n_iter_, n_steps_ : int
         The passes that were begun, and the batches.
     n_features_in_ : int
@@ -68,6 +70,7 @@ class MiniBatchKMeans(StartedModel):
         "init_size": params.integer(1) | params.NONE,
         "reassignment_ratio": params.real(0),
     }
+    inertia_history_: Array
     n_iter_: int
     n_steps_: int
     _masses: Array
@@ -115,8 +118,13 @@ class MiniBatchKMeans(StartedModel):
         patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
         steps = self.max_iter * n_rows // size
         schedule = Schedule(size, steps, self.tol, patience, bool(self.verbose))
-        steps, inertia = run_batches(means, Sampler(X, weights, rng), schedule)
-        results = {"n_steps_": steps, "n_iter_": -(-steps * size // n_rows), "inertia_": inertia}
+        history, inertia = run_batches(means, Sampler(X, weights, rng), schedule)
+        results = {
+            "n_steps_": len(history),
+            "n_iter_": -(-len(history) * size // n_rows),
+            "inertia_": inertia,
+            "inertia_history_": history,
+        }
         return self._finish(names, X, weights, means, rng, results)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -137,6 +145,7 @@ class MiniBatchKMeans(StartedModel):
         results: dict[str, Any] = {
             "n_steps_": self.n_steps_ + 1 if is_fitted else 1,
             "inertia_": inertia,
+            "inertia_history_": np.array([inertia]),
         }
         if self.compute_labels:
             labels, squares = means.measure(X)

@@ -6,12 +6,14 @@ import numpy as np
 
 from fastml._core import params, targets
 from fastml._runtime.kinds import Array
-from fastml.plot._canvas import GREY, Axes, axes, count_along, first_attribute, plain
+from fastml.plot._canvas import GREY, Axes, axes, count_along, first_attribute, last_step, plain
 
 # A curve is drawn to within 1 / _DETAIL of the width of its plot.
 _DETAIL = 2000
 # Up to so many points get a mark or a bar each.
 _FEW = 60
+_MOST_IN_LEGEND = 12
+# The name of each history, and the iteration of its first value.
 _HISTORIES = {
     "cost_history_": ("cost", 0),
     "inertia_history_": ("distortion", 1),
@@ -48,11 +50,15 @@ def roc(
         if confidence and sample_weight is None and min(positives.total, negatives.total) > 1:
             low, high = area_interval(positives, negatives, found, confidence, "logit")
             text += f" ({100 * confidence:g}% interval {low:.3f} to {high:.3f})"
-        title = ", ".join(plain(each) for each in (label, name) if each is not None)
+        title = ", ".join(plain(each, 24) for each in (label, name) if each is not None)
         ax.plot(*_outline(positives, negatives), label=(title and f"{title}: ") + plain(text))
     ax.set(xlabel="false positive rate", ylabel="true positive rate", aspect="equal")
     ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    ax.legend(loc="lower right", fontsize="small")
+    lines, texts = (each[:_MOST_IN_LEGEND] for each in ax.get_legend_handles_labels())
+    legend = ax.legend(lines, texts, loc="lower right", fontsize="small")
+    if (count := len(ax.get_legend_handles_labels()[0])) > len(lines):
+        legend.set_title(f"{len(lines)} of {count} curves")
+    legend.set_in_layout(False)  # or a wide one would shrink the plot without end
     return ax
 
 
@@ -127,13 +133,19 @@ def _choice(ax: Axes, ks: Array, values: Array, chosen: int, name: str) -> Axes:
 def cost(model: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
     """Draw the objective of an iterative fit at each iteration.
 
-    It takes the linear models that iterate, k-means, mixtures and factor analysis.
+    It takes the linear models that iterate, k-means in full or by batches, mixtures and factor
+    analysis.
     """
-    attribute, history = first_attribute(model, _HISTORIES, "a model that was fitted by iterating")
-    (name, first), ax = _HISTORIES[attribute], axes(ax)
+    wanted = "a model that was fitted by iterating, and not solved directly"
+    attribute, history = first_attribute(model, _HISTORIES, wanted)
+    (name, first), step, ax = _HISTORIES[attribute], "iteration", axes(ax)
+    if hasattr(last_step(model), "t_"):
+        step, first = "epoch", 1
+    elif hasattr(last_step(model), "n_steps_"):
+        step = "batch"
     iterations, marker = np.arange(len(history)) + first, "." if len(history) <= _FEW else ""
     ax.plot(iterations, history, marker=marker, label=None if label is None else plain(label))
-    ax.set(xlabel="iteration", ylabel=name)
+    ax.set(xlabel=step, ylabel=name)
     count_along(ax.xaxis)
     if label is not None:
         ax.legend(loc="best")

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._core import frames, params, targets
 from fastml._core.matrices import check_matrix
+from fastml._core.raw_columns import DATES, DURATIONS, NUMBERS, Column, each_column
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import densified
 from fastml._runtime.pool import slices
@@ -16,34 +17,72 @@ _GRID_VALUES = 1 << 22
 
 
 class _Sample:
-    """Some of the rows of X, with the least and the greatest in each of the two columns."""
+    """Some of the rows of X, with the least and the greatest in each of the two columns.
+
+    A frame stays a frame, since a model may pick its columns by name, or take text in them.
+    """
 
     def __init__(self, X: Any, features: Any) -> None:
         self.frame = frames.as_frame(X)
         self.names = frames.column_names(self.frame)
-        X = check_matrix(X, if_missing=None)
+        X = check_matrix(X, if_missing=None) if self.frame is None else self.frame
         self.n_rows, self.columns = X.shape[0], _two_columns(features, self.names, X.shape[1])
+        pair = X[:, self.columns]
+        pair = densified(pair) if self.frame is None else check_matrix(pair, if_missing=None)
         count = min(self.n_rows, _MOST_POINTS)
         self.chosen = np.random.default_rng(0).choice(self.n_rows, count, replace=False)
-        for values in densified(X[:, self.columns]).T:
+        for values in pair.T:
             if np.isnan(values).all():
                 raise ValueError(f"One of the columns {features} of X has no values to draw.")
             self.chosen = np.union1d(self.chosen, [np.nanargmin(values), np.nanargmax(values)])
-        self.rows = densified(X[self.chosen])
-        self.points = self.rows[:, self.columns].astype(float)
+        self.rows = densified(X[self.chosen]) if self.frame is None else X[self.chosen]
+        self.points = pair[self.chosen].astype(float)
 
-    def predict(self, model: Any, rows: Array) -> Array:
-        """Ask a model about rows in the form that X had, since it may pick columns by name."""
-        if self.frame is not None and self.names:
-            import narwhals as nw
+    def predict(self, model: Any, rows: Any) -> Array:
+        return np.asarray(model.predict(rows if self.frame is None else rows.to_native())).ravel()
 
-            frame = nw.from_numpy(rows, self.names, backend=self.frame.implementation)
-            return np.asarray(model.predict(frame.to_native()))
-        return np.asarray(model.predict(rows))
+    def predict_at(self, model: Any, points: Array) -> Array:
+        """Predict for rows that have these points in the two columns, and are typical elsewhere."""
+        typical, found = self._typical_row(), []
+        for part in slices(0, len(points), _GRID_VALUES // typical.shape[1] + 1):
+            rows = typical[np.zeros(part.stop - part.start, np.intp)]
+            found.append(self.predict(model, self._with_points(rows, points[part])))
+        return np.concatenate(found)
+
+    def _typical_row(self) -> Any:
+        places = map(_typical_place, each_column(self.rows, "X"))
+        if self.frame is None:
+            return self.rows[list(places), np.arange(self.rows.shape[1])][None]
+        import narwhals as nw
+
+        pairs = zip(self.rows.iter_columns(), places, strict=True)
+        cells = [nw.maybe_reset_index(series[[place]].to_frame()) for series, place in pairs]
+        return nw.concat(cells, how="horizontal")
+
+    def _with_points(self, rows: Any, points: Array) -> Any:
+        if self.frame is None:
+            rows = rows.astype(float, copy=False)
+            rows[:, self.columns] = points
+            return rows
+        import narwhals as nw
+
+        return nw.maybe_reset_index(rows).with_columns(
+            nw.new_series(rows.columns[j], values, backend=rows.implementation)
+            for j, values in zip(self.columns, points.T.copy(), strict=True)
+        )
 
     def scatter(self, ax: Axes, **colours: Any) -> None:
         size = np.clip(6000 / len(self.points), 4, 24)
         ax.scatter(*self.points.T, size, linewidths=0.3, **colours)
+
+
+def _typical_place(column: Column) -> int:
+    """Return a row that has the median of numbers or times, or else the most frequent value."""
+    if column.kind in (NUMBERS, DATES, DURATIONS):
+        values = column.numbers()
+        return int(values.argsort()[np.count_nonzero(values == values) // 2])  # NaN goes last
+    places = column.factorised()[1]
+    return int((places == np.bincount(places[places >= 0], minlength=1).argmax()).argmax())
 
 
 def _two_columns(features: Any, names: list[str] | None, width: int) -> list[int]:
@@ -70,18 +109,19 @@ def decision_boundary(
 ) -> Axes:
     """Colour the plane by what a classifier, clusterer or regressor predicts, and draw the rows.
 
-    `features` names or numbers the two columns, and any others are held at their medians. Rows are
-    coloured by `y`, or else by their prediction. At most about 5,000 are drawn, chosen at random.
+    `features` names or numbers two columns of numbers. Any others are held at their medians, or at
+    their most frequent categories. Rows are coloured by `y`, or else by their prediction. At most
+    about 5,000 are drawn, chosen at random.
     """
     params.integer(2).check("resolution", resolution)
     sample = _Sample(X, features)
     lows, highs = np.nanmin(sample.points, 0), np.nanmax(sample.points, 0)
     margins = np.where(highs > lows, highs - lows, 10 * np.maximum(abs(lows), 1)) / 20
     ticks = np.linspace(lows - margins, highs + margins, resolution).T
-    field = _predict_grid(model, sample, ticks)
+    field = sample.predict_at(model, np.column_stack([a.ravel() for a in np.meshgrid(*ticks)]))
     is_continuous = field.dtype.kind == "f" and not hasattr(model, "classes_")
     if y is None:
-        own = sample.predict(model, sample.rows).ravel()
+        own = sample.predict(model, sample.rows)
     else:
         check = targets.check_values if is_continuous else targets.check_labels
         own = check(y, sample.n_rows, "decision_boundary")[sample.chosen].ravel()
@@ -106,17 +146,6 @@ def decision_boundary(
             ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     _name_axes(ax, sample.names, sample.columns)
     return ax
-
-
-def _predict_grid(model: Any, sample: _Sample, ticks: Array) -> Array:
-    grid = np.column_stack([each.ravel() for each in np.meshgrid(*ticks)])
-    medians = np.ma.median(np.ma.masked_invalid(sample.rows.astype(float)), axis=0).filled(np.nan)
-    found = []
-    for part in slices(0, len(grid), _GRID_VALUES // len(medians) + 1):
-        rows = np.tile(medians, (len(grid[part]), 1))
-        rows[:, sample.columns] = grid[part]
-        found.append(sample.predict(model, rows).ravel())
-    return np.concatenate(found)
 
 
 def ellipses(model: Any, X: Any = None, *, features: Any = (0, 1), ax: Axes | None = None) -> Axes:
