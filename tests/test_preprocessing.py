@@ -15,6 +15,7 @@ from fastml.impute import SimpleImputer
 from fastml.preprocessing import PolynomialFeatures, StandardScaler
 
 both_forms = pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+every_form = pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.csc_matrix])
 
 
 def dense(X):
@@ -27,7 +28,7 @@ def with_gaps(rng, shape=(60, 5)):
 
 
 @pytest.mark.kernels
-@both_forms
+@every_form
 @pytest.mark.parametrize("shape", [(60, 5), (40_000, 19)])
 def test_scaler_with_gaps_and_weights(form, shape, rng):
     X, options = with_gaps(rng, shape), {"with_mean": form is np.asarray}
@@ -38,9 +39,13 @@ def test_scaler_with_gaps_and_weights(form, shape, rng):
             assert_allclose(getattr(ours, name), getattr(theirs, name))
         assert_allclose(dense(scaled := ours.transform(form(X))), theirs.transform(X))
         assert_allclose(dense(ours.inverse_transform(scaled)), X, atol=1e-12)
+        assert type(scaled) is type(form(X))
+    X[3, 1] = np.inf
+    with pytest.raises(ValueError, match="row 3, column 1"):
+        ours.transform(form(X))
 
 
-@both_forms
+@every_form
 def test_scaler_on_raw_columns(form, rng):
     steps = rng.integers(0, 9, 50_000) * 1.0
     constants = np.full(len(steps), 0.1), np.where(steps > 4, 0.3, 0.1 + 0.2)
@@ -135,6 +140,17 @@ def test_imputer_on_text_beside_numbers(table, tmp_path):
     assert frame.dtypes[0] == pl.String and frame.dtypes[1].is_numeric()
     filled = SimpleImputer(missing_values="?", strategy="constant").fit_transform(table)
     assert filled[1:3].tolist() == [["missing_value", 2], ["a", 0]]
+
+
+@pytest.mark.parametrize("n_rows", [1, 6, 1500])
+def test_medians_of_short_and_long_columns(n_rows, rng):
+    X = np.vstack([np.ones(40), with_gaps(rng, (n_rows - 1, 40)) * rng.random((n_rows - 1, 40))])
+    assert_array_equal(SimpleImputer(strategy="median").fit(X).statistics_, np.nanmedian(X, 0))
+
+
+def test_text_fills_columns_of_objects_that_hold_no_text_yet():
+    model = SimpleImputer(strategy="constant", fill_value="unknown")
+    assert model.fit_transform(pd.DataFrame([True, None])).tolist() == [[True], ["unknown"]]
 
 
 def test_imputer_names_what_it_drops_and_what_it_cannot_do():

@@ -37,6 +37,11 @@ def numbers(frame: Any, name: str) -> Array:
     """Return a frame as a matrix of floats, with NaN for whatever is missing."""
     import narwhals as nw
 
+    if frame.implementation.is_pandas():  # narwhals is slow to read the types of many columns
+        native = frame.to_native()
+        kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in set(native.dtypes)}
+        if kinds and kinds <= set("fiu"):
+            return native.to_numpy()
     dtypes = set(frame.schema.values())
     if all(dtype.is_numeric() for dtype in dtypes):
         matrix = frame.to_numpy() if dtypes else np.empty(frame.shape)

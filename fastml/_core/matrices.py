@@ -26,17 +26,18 @@ def check_matrix(
     keep_bytes: bool = False,
     least_rows: int = 1,
     scan: bool = True,
+    keep_csc: bool = False,
 ) -> Any:
     """Return a C-contiguous array, or a canonical CSR array, of finite float32 or float64.
 
     `if_missing` is the remedy to name on meeting NaN, or None to allow it. The result shares
     memory with the input where it can. Without `scan`, dense values are not looked at: a caller
-    that finds its sums out of range calls again, to name the cell.
+    that finds its sums out of range calls again, to name the cell. With `keep_csc`, CSC stays so.
     """
     frame = None
     if not isinstance(data, np.ndarray):
         if frames.is_sparse(data):
-            return _check_sparse(data, name, if_missing, least_rows)
+            return _check_sparse(data, name, if_missing, least_rows, keep_csc)
         frame = frames.as_frame(data)
     X = as_numbers(data if frame is None else frames.numbers(frame, name), name)
     check_shape(X.shape, name, least_rows)
@@ -127,9 +128,12 @@ def _bad_value(name: str, value: float, row: int, column: Any, if_missing: Any) 
     return ValueError(f"Input {name} contains {what} {place}. Replace or rescale it.")
 
 
-def _check_sparse(data: Any, name: str, if_missing: str | None, least_rows: int) -> Any:
+def _check_sparse(
+    data: Any, name: str, if_missing: str | None, least_rows: int, keep_csc: bool
+) -> Any:
     check_shape(data.shape, name, least_rows)
-    X = _sound_csr(data, name)
+    by_column = keep_csc and data.format == "csc"
+    X = _sound_csr(data, name, by_column)
     values = as_numbers(X.data, name)
     # Before duplicates are summed, since small integers would overflow.
     X.data = np.require(values, _float_type(values.dtype), ["C", "A"])
@@ -138,9 +142,10 @@ def _check_sparse(data: Any, name: str, if_missing: str | None, least_rows: int)
         X = X.copy()
         X.sum_duplicates()
     if (at := _first_bad(X.data, if_missing)) is not None:
-        row = int(np.searchsorted(X.indptr, at, "right")) - 1
-        raise _bad_value(name, X.data[at], row, int(X.indices[at]), if_missing)
-    return X
+        place = int(np.searchsorted(X.indptr, at, "right")) - 1, int(X.indices[at])
+        row, column = place[::-1] if by_column else place
+        raise _bad_value(name, X.data[at], row, column, if_missing)
+    return X.T if by_column else X
 
 
 def _is_canonical(X: Any) -> bool:
@@ -158,11 +163,12 @@ def _has_matching_lists(X: Any) -> bool:
     return len(lengths) == X.shape[0] and lengths == list(map(len, X.data))
 
 
-def _sound_csr(data: Any, name: str) -> Any:
+def _sound_csr(data: Any, name: str, transposed: bool = False) -> Any:
     """Return a new CSR array. SciPy's own conversions trust the indices, so those come first."""
     import scipy.sparse as sp
 
     try:
+        data = data.T if transposed else data
         if data.format in ("csr", "csc", "bsr"):
             kind = getattr(sp, f"{data.format}_array")
             data = kind((data.data, data.indices, data.indptr), data.shape)

@@ -157,8 +157,8 @@ class Preprocessor(Transformer):
             return result
         import scipy.sparse as sp
 
-        result = sp.csr_matrix(result) if isinstance(X, sp.spmatrix) else result
-        return result.tocsc() if X.format == "csc" else result
+        form = "csc" if X.format == "csc" else "csr"
+        return getattr(sp, f"{form}_{'matrix' if isinstance(X, sp.spmatrix) else 'array'}")(result)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

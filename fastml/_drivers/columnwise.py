@@ -52,7 +52,22 @@ def present_moments(X: Any, weights: Array | None = None) -> Present:
     return Present(*found)
 
 
+def _totals_by_column(X: Any, weights: Array, centre: Array) -> Array:
+    whole = float(weights.cumsum()[-1] if len(weights) else X.shape[0])
+    totals = np.empty((X.shape[1], 3))
+
+    def add(part: slice) -> None:
+        block = Csr(X.indptr[part.start : part.stop + 1], X.indices, X.data)
+        columnwise.add_present_columns(block, weights, whole, centre[part], totals[part])
+
+    run_blocks(add, X.shape[1], 3 + 2 * X.nnz / X.shape[1])
+    return totals
+
+
 def _totals(X: Any, weights: Array, centre: Array) -> Array:
+    if not isinstance(X, np.ndarray) and X.format == "csc":
+        return _totals_by_column(X, weights, centre)
+
     def add(rows: slice) -> tuple[Array]:
         if isinstance(X, np.ndarray):
             totals = np.zeros((3, width))
@@ -77,15 +92,17 @@ def mapped(kernel: Callable[..., int], X: Array, *arguments: Any) -> tuple[Array
 
 
 def mapped_sparse(X: Any, operation: int, by_column: Array) -> Any:
-    """Return a copy of sparse rows in which each value has met its column's number."""
-    values, columns = np.empty_like(X.data), np.empty_like(X.indices)
+    """Return a copy of a CSR or CSC matrix in which each value has met its column's number."""
+    values, indices, columns = np.empty_like(X.data), np.empty_like(X.indices), X.indices
+    if X.format == "csc":
+        columns = np.arange(X.shape[1], dtype=indices.dtype).repeat(np.diff(X.indptr))
 
     def run(part: slice) -> None:
-        columns[part] = X.indices[part]
+        indices[part] = X.indices[part]
         columnwise.change_entries(X.data[part], columns[part], operation, by_column, values[part])
 
     run_blocks(run, X.nnz, 2)
-    return type(X)((values, columns, X.indptr.copy()), X.shape)
+    return type(X)((values, indices, X.indptr.copy()), X.shape)
 
 
 def restored(X: Array, means: Array, scales: Array) -> Array:

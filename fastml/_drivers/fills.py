@@ -10,6 +10,8 @@ from fastml._runtime.pool import run_blocks
 
 # Given the values that are present, which it may reorder, and a number of further zeros.
 Statistic = Callable[[Array, int], float]
+# Columns of up to so many rows are sorted together sooner than they are partitioned in turn.
+_SHORT = 1000
 
 
 def of_columns(statistic: Statistic, X: Any, *, threads: bool = True) -> Array:
@@ -33,7 +35,20 @@ def with_zeros(values: Array, n_zeros: int) -> Array:
     return np.append(values, np.zeros(n_zeros, values.dtype)) if n_zeros else values
 
 
-def median(values: Array, n_zeros: int) -> float:
+def medians(X: Any) -> Array:
+    if not isinstance(X, np.ndarray) or len(X) > _SHORT:
+        return of_columns(_median, X)
+
+    def measure(columns: slice) -> Array:
+        block = np.sort(X[:, columns].T.copy())  # NaN goes last
+        counts = np.count_nonzero(block == block, axis=1)
+        middles = np.take_along_axis(block, np.column_stack([counts - 1, counts]) // 2, 1)
+        return np.where(counts > 0, middles.mean(axis=1, dtype=float), 0)
+
+    return np.concatenate(run_blocks(measure, X.shape[1], 10 * len(X)))
+
+
+def _median(values: Array, n_zeros: int) -> float:
     count = len(values) + n_zeros
     if n_zeros > len(values):
         return 0.0

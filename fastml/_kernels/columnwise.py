@@ -48,6 +48,27 @@ def add_present_sparse(X: Csr, weights: Array, centre: Array, totals: Output) ->
 
 
 @kernel
+def add_present_columns(
+    columns: Csr, weights: Array, whole: float, centre: Array, totals: Output
+) -> None:
+    """As `add_present_sparse`, for a transposed matrix. `whole` is the weights added in order."""
+    for j in range(len(totals)):
+        count = gaps = squares = stored = 0.0
+        for at in range(columns.starts[j], columns.starts[j + 1]):
+            weight = weights[unsigned(columns.columns[unsigned(at)])] if len(weights) else 1.0
+            value = columns.values[unsigned(at)]
+            stored += weight
+            if value == value:
+                gap = value - centre[j]
+                count += weight
+                gaps += weight * gap
+                squares += weight * gap * gap
+        of_zeros = whole - stored
+        totals[j, 0], totals[j, 1] = count + of_zeros, gaps - of_zeros * centre[j]
+        totals[j, 2] = squares + of_zeros * centre[j] * centre[j]
+
+
+@kernel
 def finish_moments(totals: Array, far: float, centre: Output, found: Output) -> int:
     """Write the weights, means and variances of the totals (across), and move the centre to them.
 

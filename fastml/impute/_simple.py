@@ -86,7 +86,8 @@ class SimpleImputer(Preprocessor):
         names = frames.column_names(frames.as_frame(X))
         may_be_text = self.strategy in _FOR_ANY_VALUES and not is_plainly_numeric(X)
         coded = read_coded(X, self.missing_values) if may_be_text else []
-        if all(column.is_numeric for column in coded):
+        fills_text = self.strategy == "constant" and isinstance(self.fill_value, str)
+        if all(column.is_numeric and not fills_text for column in coded):
             statistics, shares = self._fit_numbers(X)
         else:
             statistics = np.fromiter(map(self._fill_of, coded), object, len(coded))
@@ -125,8 +126,9 @@ class SimpleImputer(Preprocessor):
             return found.means, shares
         if callable(self.strategy):
             return fills.of_columns(self._call_strategy, matrix, threads=False), shares
-        statistic = fills.median if self.strategy == "median" else fills.most_frequent
-        return fills.of_columns(statistic, matrix), shares
+        if self.strategy == "median":
+            return fills.medians(matrix), shares
+        return fills.of_columns(fills.most_frequent, matrix), shares
 
     def _call_strategy(self, values: Array, n_zeros: int) -> float:
         return self.strategy(fills.with_zeros(values, n_zeros))

@@ -53,7 +53,8 @@ def check_steps(steps: Any, reserved: Any) -> None:
 
 
 def unfitted(step: Any) -> Any:
-    return step.__sklearn_clone__() if hasattr(step, "__sklearn_clone__") else copy.deepcopy(step)
+    clones_itself = hasattr(type(step), "__sklearn_clone__")
+    return step.__sklearn_clone__() if clones_itself else copy.deepcopy(step)
 
 
 @contextlib.contextmanager

@@ -68,7 +68,7 @@ class StandardScaler(Preprocessor):
         return self._store(getattr(self, "feature_names_in_", None), earlier.merge(found))
 
     def _measure(self, X: Any, check: Any, sample_weight: Any) -> Present:
-        matrix = check(self._centrable(X), if_missing=None, scan=False)
+        matrix = check(self._centrable(X), if_missing=None, scan=False, keep_csc=True)
         weights = None if sample_weight is None else check_weights(sample_weight, matrix.shape[0])
         found = columnwise.present_moments(matrix, weights)
         if not found.is_within(LARGEST_VALUE):
@@ -95,7 +95,9 @@ class StandardScaler(Preprocessor):
 
     def transform(self, X: Any, copy: bool | None = None) -> Any:
         """Return (X - mean_) / scale_."""
-        matrix = self._check_like_fit(self._centrable(X), if_missing=None, scan=False)
+        matrix = self._check_like_fit(
+            self._centrable(X), if_missing=None, scan=False, keep_csc=True
+        )
         means, scales = self._map()
         if frames.is_sparse(matrix):
             return self._like_input(columnwise.mapped_sparse(matrix, DIVIDE, scales), X)
@@ -106,7 +108,7 @@ class StandardScaler(Preprocessor):
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Return X * scale_ + mean_."""
-        matrix = self._check_like_fit(self._centrable(X), if_missing=None)
+        matrix = self._check_like_fit(self._centrable(X), if_missing=None, keep_csc=True)
         means, scales = self._map()
         if frames.is_sparse(matrix):
             return self._in_sparse_form(columnwise.mapped_sparse(matrix, MULTIPLY, scales), X)
