@@ -35,7 +35,7 @@ class _Sample:
             if np.isnan(values).all():
                 raise ValueError(f"One of the columns {features} of X has no values to draw.")
             self.chosen = np.union1d(self.chosen, [np.nanargmin(values), np.nanargmax(values)])
-        self.rows = densified(X[self.chosen]) if self.frame is None else X[self.chosen]
+        self.rows: Any = densified(X[self.chosen]) if self.frame is None else X[self.chosen]
         self.points = pair[self.chosen].astype(float)
 
     def predict(self, model: Any, rows: Any) -> Array:
