@@ -71,6 +71,19 @@ def test_columns_of_numbers_can_be_named_as_categories(chosen):
     assert table.X[:2].tolist() == [[5, 1], [7, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+@pytest.mark.parametrize("wrap", [np.asfortranarray, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("last", [0, 255, 0.5, -1])
+def test_small_whole_numbers_get_the_codes_that_objects_get(dtype, wrap, last, rng):
+    X = rng.integers([2, 9, 200], size=(60, 3)).astype(dtype)
+    X[-1, -1] = np.array(last).astype(dtype)
+    table, wanted = learn_table(wrap(X), "all"), learn_table(X.astype(object), "all")
+    assert_array_equal(table.X, wanted.X)
+    assert (repr(table.books), table.kinds) == (repr(wanted.books), {})
+    model = ID3Classifier(categorical_features="all").fit(X[:5], X[:5, 0])
+    assert_array_equal(model._read(wrap(X)), model._read(X.astype(object)))
+
+
 @pytest.mark.parametrize("cls", [DecisionTreeClassifier, ID3Classifier, MixedNB, CategoricalNB])
 def test_new_values_and_empty_columns_are_never_a_crash(cls, tmp_path):
     fastml.save(cls().fit(pd.DataFrame(RAW), [0, 1, 0, 1]), tmp_path / "model")

@@ -22,6 +22,7 @@ from fastml._core.raw_columns import (
     as_table,
     each_column,
 )
+from fastml._core.small_integers import SmallIntegers
 from fastml._kernels.checks import LARGEST_VALUE
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
@@ -162,6 +163,15 @@ def _encode(table: Any, books: Codebooks, kinds: dict[int, str], chosen: set[int
     if frames.is_sparse(table):
         raise TypeError("Sparse X can hold only numbers. For categories or dates, pass it dense.")
     require_memory(16 * table.shape[0] * table.shape[1], "Encoding X")
+    count = table.shape[1]
+    new = {j for j in chosen or () if kinds.get(j) == NOTHING}
+    if len(books) + len(new) == count and (small := SmallIntegers.of(table)):
+        codes = []
+        for j, label in enumerate(getattr(table, "columns", range(count))):
+            kinds.pop(j, None)
+            book, title = books.setdefault(j, {}), f"Column {label!r} of X"
+            codes += _codes_of(small.values(j), book, title, learn=chosen is not None)
+        return small.recoded(codes)
     coded = np.empty(table.shape[::-1])
     for j, column in enumerate(each_column(table, "X")):
         kind = CATEGORIES if j in books else kinds.get(j, NUMBERS)
@@ -204,11 +214,15 @@ def _numbers(column: Column, kind: str) -> Array:
 
 def _codes(column: Column, book: dict[Any, int], learn: bool) -> Array:
     values, places = column.factorised()
+    return np.array([*_codes_of(values, book, column.title, learn), np.nan])[places]
+
+
+def _codes_of(values: list, book: dict[Any, int], title: str, learn: bool) -> list[int]:
     if unseen := [value for value in values if value not in book]:
-        _check_spelling(unseen, book, column.title)
+        _check_spelling(unseen, book, title)
         if learn:
             book.update(zip(in_order(unseen), range(len(book), 2**62), strict=False))
-    return np.array([*(book.get(value, len(book)) for value in values), np.nan])[places]
+    return [book.get(value, len(book)) for value in values]
 
 
 def in_order(values: list) -> list:

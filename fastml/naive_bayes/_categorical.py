@@ -55,7 +55,7 @@ class _WithCategories(Smoothed):
         alpha = self._alpha(len(counts))
         return {
             "category_count_": counts,
-            "feature_log_prob_": [bayes.log_shares(own, alpha) for own in counts],
+            "feature_log_prob_": [bayes.log_shares(c, alpha) if c.size else c for c in counts],
             "n_categories_": np.array([own.shape[1] for own in counts]),
         }
 
