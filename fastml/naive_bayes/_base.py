@@ -35,10 +35,6 @@ class NaiveBayes(TableEstimator, Classifier):
         is_first = not self.__sklearn_is_fitted__()
         return self._update(X, y, sample_weight, classes, is_first)
 
-    def set_partial_fit_request(self, **aliases: bool | str | None) -> Self:
-        """Say which metadata scikit-learn's routing should pass to `partial_fit`."""
-        return self._request("partial_fit", aliases)
-
     def _update(self, X: Any, y: Any, sample_weight: Any, classes: Any, is_first: bool) -> Self:
         self._check_params()
         table = self._table(X, is_first)
@@ -155,7 +151,9 @@ class Smoothed(NaiveBayes):
 def priors(given: Any, name: str, counts: Array) -> Array:
     shares = counts if given is None else as_numbers(given, name).astype(np.float64)
     if shares.shape != counts.shape:
-        raise ValueError(f"Number of priors in {name} must match number of classes, {len(counts)}.")
+        raise ValueError(
+            f"Number of priors must match number of classes: {name} needs {len(counts)}."
+        )
     if not ((shares >= 0).all() and 0 < shares.sum() < np.inf):
         raise ValueError(f"{name} must be finite, non-negative and not all zero; got {given!r}.")
     return shares / shares.sum()

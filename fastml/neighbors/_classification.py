@@ -181,10 +181,6 @@ class KNeighborsClassifier(_Voting, FixedK):
                 stored[:, output] = places[stored[:, output]]
         return {**fitted, "_classes": classes, "_counts": counts, "_targets": stored}
 
-    def set_partial_fit_request(self, **aliases: bool | str | None) -> Self:
-        """Say which metadata scikit-learn's routing should pass to `partial_fit`."""
-        return self._request("partial_fit", aliases)
-
 
 class KNeighborsClassifierCV(_Voting, ChosenK):
     """A `KNeighborsClassifier` that chooses k, scoring every k up to a bound from one search.
