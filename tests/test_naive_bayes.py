@@ -9,6 +9,7 @@ import sklearn.naive_bayes
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
 
 import fastml
 from fastml.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MixedNB, MultinomialNB
@@ -156,6 +157,15 @@ def test_a_constant_column_marks_outliers_and_changes_no_class(constant, rng):
     moved = np.c_[X, np.full(100, 2 * constant + 1000)]
     assert_allclose(model.predict_proba(moved), GaussianNB().fit(X, y, weights).predict_proba(X))
     assert model.score_samples(moved).max() < -1e6
+
+
+def test_a_class_that_is_constant_in_a_column_neither_vetoes_nor_blurs(rng):
+    X, y = load_digits(return_X_y=True)
+    ours, theirs = (m.fit(X[::2], y[::2]) for m in (GaussianNB(), sklearn.naive_bayes.GaussianNB()))
+    assert ours.score(X[1::2], y[1::2]) >= theirs.score(X[1::2], y[1::2])
+    y = np.arange(2000) % 2
+    X = rng.normal(size=(2000, 1)) * y[:, None] + 0.1
+    assert GaussianNB().fit(X, y).score(X, y) > 0.995
 
 
 def test_variances_keep_their_digits_far_from_the_origin(rng):

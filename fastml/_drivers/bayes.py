@@ -61,7 +61,9 @@ def pooled(parts: Array) -> Array:
 def normals(sums: Array, smoothing: float) -> tuple[Array, Array, Array, Array]:
     """Return means, variances, what was added to each column's, and the columns that vary.
 
-    A class with no value in a column takes the column's own mean and variance.
+    A class with no value in a column takes the column's own mean and variance. If its n values
+    are all equal, it takes the column's standard deviation over n + 1, since a spike would let
+    that column overrule all others.
     """
     count, mean, squares = pooled(sums)
     variance = _ratio(squares, count)
@@ -69,7 +71,8 @@ def normals(sums: Array, smoothing: float) -> tuple[Array, Array, Array, Array]:
     size = np.where(varies, variance, np.where(abs(mean) > 1e-150, mean**2, 1))
     added = max(smoothing, 1e-30) * size
     is_seen = (sums[0] > 0) & varies
-    variances = np.where(is_seen, _ratio(sums[2], sums[0]), variance) + added
+    own, shrunk = _ratio(sums[2], sums[0]), variance * (1 / (sums[0] + 1)) ** 2
+    variances = np.where(is_seen & (own > (4e-16 * sums[1]) ** 2), own, shrunk) + added
     means = np.where(is_seen, sums[1], np.where(count > 0, mean, np.nan))
     return means, np.maximum(variances, 1e-307), added, varies
 
