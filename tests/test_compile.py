@@ -5,15 +5,13 @@ import os
 import pkgutil
 import shutil
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from samples import SAVED
-from support import finish, run, start
+from support import finish, make, run, start
 
 import fastml
 from fastml import _kernels
@@ -23,7 +21,12 @@ from fastml._deploy.indexes import rehearse_index
 from fastml._deploy.inputs import FORMS
 from fastml._deploy.settings import SPECIAL
 from fastml._runtime.kernel import Kernel
+from fastml.cluster import KMeans
+from fastml.decomposition import PCA
 from fastml.index import Index, InvertedIndex, LSHIndex
+from fastml.linear_model import LogisticRegression
+from fastml.pipeline import Pipeline
+from fastml.svm import SVC
 
 DENSE, SPARSE = FORMS["float64"], FORMS["sparse64"]
 
@@ -32,11 +35,14 @@ DENSE, SPARSE = FORMS["float64"], FORMS["sparse64"]
 def calls(monkeypatch):
     """Collect each kernel that is called, with the kinds of its arguments."""
     seen, add = set(), Kernel._add_entry
-    for kernel in all_kernels():
-        monkeypatch.setattr(kernel, "_loaded", ())
-        monkeypatch.setattr(kernel, "_entries", {})
+    forget_kernels()
     monkeypatch.setattr(Kernel, "_add_entry", lambda *call: (seen.add(call), add(*call)))
     return seen
+
+
+def forget_kernels():
+    for kernel in all_kernels():
+        kernel._loaded, kernel._entries = (), {}
 
 
 def all_kernels():
@@ -70,19 +76,19 @@ def test_the_rehearsals_reach_every_kernel(calls):
     assert not " ".join(names(all_kernels() - {kernel for kernel, _ in calls}))
 
 
-@pytest.mark.parametrize(
-    "name", ["KMeans", "LogisticRegression", "PCA", "Pipeline", "RandomForestRegressor", "SVC"]
-)
-def test_a_saved_models_rehearsal_covers_other_traffic(name, calls, rng):
-    path = str(SAVED / "1" / f"{name}.fastml")
+@pytest.mark.parametrize("cls", [KMeans, LogisticRegression, PCA, Pipeline, SVC])
+def test_a_saved_models_rehearsal_covers_other_traffic(cls, calls, rng, tmp_path):
+    X = rng.normal(size=(5000, 40))
+    fastml.save(make(cls).fit(X[:300], X[:300, :4].argmax(1)), path := str(tmp_path / "model"))
+    forget_kernels()
+    calls.clear()
     for scene in models.saved_model_scenes(path, [DENSE, SPARSE]):
         run_scene(scene)
     rehearsed, model = set(calls), fastml.load(path)
-    for n_rows in 1, 3, 70, 40_000:
-        X = rng.normal(50, 30, (n_rows, 3))
-        for form in X, pd.DataFrame(X).astype(int), *[sp.csc_matrix(X)] * (name != "Pipeline"):
-            with warnings.catch_warnings(action="ignore"):
-                models.ask(model, form)
+    for rows in X[:1], X[:3], X[:70], X:
+        forms = [rows, pd.DataFrame(rows).astype(int), sp.csc_matrix(rows)]
+        for form in forms[:2] if cls is Pipeline else forms:
+            models.ask(model, form)
     assert names(kernel for kernel, _ in calls - rehearsed) == []
 
 

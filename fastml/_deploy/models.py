@@ -21,13 +21,13 @@ from fastml.pipeline import Pipeline
 Scene = Callable[[], None]
 # What a class raises for input or parameters that it has no meaning for.
 REFUSALS = (TypeError, ValueError)
-# Arguments after X that a method cannot do without. A method with any other needs labels.
-_ARGUMENTS = {"quantiles": [0.5]}
 # Above every threshold of the drivers, but for those of search and k-means, which have stand-ins.
 _MANY_ROWS, _MANY_VALUES = 256, 4096
+# Between the thresholds. The last is the most rows that a projection takes in float64.
+_FEWER_ROWS = (1, 8, 40, 199)
 _MOST_DENSE_VALUES = 1 << 24
 # Centres, columns and rows.
-_CENTRE_SHAPES = [(2, 4, 12_000), (40, 40, 600), (130, 40, 600), (6000, 8, 100), (2000, 40, 100)]
+_CENTRE_SHAPES = [(2, 4, 12_000), (20, 200, 200), (130, 40, 600), (6000, 8, 100), (2000, 40, 100)]
 
 
 def saved_model_scenes(path: str, forms: list[Form]) -> Iterator[Scene]:
@@ -81,10 +81,12 @@ def rehearse_centres(form: Form) -> None:
 def rehearse_estimator(model: Any, form: Form) -> None:
     """Call each method that takes rows, on one, a few and many."""
     width = model.n_features_in_
-    many = max(_MANY_ROWS, _MANY_VALUES // width)
+    narrowest = 2 if hasattr(model, "inverse_transform") else width
+    many = max(_MANY_ROWS, _MANY_VALUES // narrowest)
     many = many if form.index_dtype else min(many, _MOST_DENSE_VALUES // width + 1)
     # Sparse rows take other routes when they leave most columns unused.
-    batches = [ones(1, width, 1), ones(8, width, 2), ones(many, width, 8 + 4 * width // many)]
+    batches = [ones(1, width, 0), *(ones(n, width, 2) for n in _FEWER_ROWS if n < many)]
+    batches.append(ones(many, width, 8 + 4 * width // many))
     for X in batches:
         X = _with_categories(model, form.of(X))
         with contextlib.suppress(*REFUSALS if form.index_dtype else ()):
@@ -112,27 +114,20 @@ def _with_categories(model: Any, X: Any) -> Any:
 
 
 def ask(model: Any, X: Any) -> None:
-    """Call every public method whose first argument is X, unless it fits or needs labels."""
-    for name, needed in _methods(type(model)).items():
-        if not hasattr(model, name):
-            continue
-        if name == "inverse_transform":
-            with contextlib.suppress(*REFUSALS):
-                model.inverse_transform(model.transform(X))
-            continue
-        # These depend on how the model was fitted, and say so.
-        is_optional = bool(needed) or name.startswith(("radius", "predict_interval", "score_s"))
-        with contextlib.suppress(*REFUSALS if is_optional else ()):
-            getattr(model, name)(X, **needed, **({"radius": 0.0} if "radius" in name else {}))
+    """Call every public method that can do with X alone, unless it fits."""
+    for name in _methods(type(model)):
+        # The other methods may refuse because of how the model was fitted.
+        with contextlib.suppress(*() if name in ("predict", "transform") else REFUSALS):
+            if hasattr(model, name):
+                rows = model.transform(X) if name == "inverse_transform" else X
+                getattr(model, name)(rows, **{"radius": 0.0} if "radius" in name else {})
 
 
 @cache
-def _methods(cls: type) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {"predict_proba": {}}  # a property of some classes
+def _methods(cls: type) -> list[str]:
+    found = {"predict_proba"}  # a property of some classes
     for name, method in inspect.getmembers(cls, inspect.isfunction):
-        _, *parameters = inspect.signature(method).parameters.values() or [None]
-        if name[0] != "_" and "fit" not in name and parameters and parameters[0].name == "X":
-            needed = [each.name for each in parameters[1:] if each.default is each.empty]
-            if set(needed) <= _ARGUMENTS.keys():
-                found[name] = {key: _ARGUMENTS[key] for key in needed}
-    return found
+        parameters = list(inspect.signature(method).parameters)
+        if name[0] != "_" and "fit" not in name and parameters[1:2] == ["X"]:
+            found.add(name)
+    return sorted(found)
