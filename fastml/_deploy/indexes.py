@@ -36,7 +36,8 @@ def rehearse_index(
         X[-20:] = X[0]  # copies have routes of their own
         index = copy.deepcopy(stand_in(cls, metric, p, form.of(X)))
         for other in asked_in:
-            _search(index, other.of(X[:300]))
+            if not (other.index_dtype and metric == "hamming_packed"):
+                _search(index, other.of(X[:300]))
         index.add(form.of(X[:20]))
         index.remove([0])
         _search(index, form.of(X[:300]))

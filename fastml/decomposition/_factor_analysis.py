@@ -121,6 +121,7 @@ class FactorAnalysis(GaussianProjection):
 
     def _gaussian(self) -> LowRankGaussian:
         scales = np.sqrt(self.noise_variance_)
+        loadings = np.asarray_chkfinite(self.components_ / scales)  # LAPACK can hang on inf
         with blas.one_thread():
-            axes, values, _ = np.linalg.svd((self.components_ / scales).T, full_matrices=False)
+            axes, values, _ = np.linalg.svd(loadings.T, full_matrices=False)
         return LowRankGaussian(self.mean_, scales, axes.T, 1 + values**2, 1.0)
