@@ -176,7 +176,7 @@ def _sound_csr(data: Any, name: str, transposed: bool = False) -> Any:
                 data.has_canonical_format = True
                 return data
             data.check_format(full_check=True)
-            if data.nnz == 0 and data.indptr.any():
+            if (data.indptr[1:] < data.indptr[:-1]).any():  # SciPy's differences can overflow
                 raise ValueError("index pointer values must form a non-decreasing sequence")
         elif data.format == "coo":
             data = sp.coo_array((data.data, (data.row, data.col)), data.shape)

@@ -328,7 +328,7 @@ class LinearRegression(_LeastSquares):
         """The singular values of the weighted columns, centred if there is an intercept."""
         totals = self._totals("singular_", AttributeError)[0]
         root = totals.any_root(self._sums["centred"])[:, : totals.n_columns]
-        values = np.linalg.svd(root, compute_uv=False)
+        values = np.linalg.svd(np.asarray_chkfinite(root), compute_uv=False)
         is_tall = totals.root is None or totals.moments.weight >= totals.n_columns
         return np.pad(values, (0, (totals.n_columns - len(values)) * is_tall))
 
