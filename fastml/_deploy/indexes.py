@@ -48,9 +48,10 @@ def rehearse_index(
 
 def _search(index: Index, Q: Any) -> None:
     efforts = _EFFORTS if isinstance(index, ApproximateIndex) else ()
+    goals: list[Any] = [{"recall": 1.0}, *({"effort": effort} for effort in efforts)]
     for count in _BATCHES:
         index.radius_search(Q[:count], 0.0)
-        for goal in [{"recall": 1.0}, *({"effort": effort} for effort in efforts)]:
+        for goal in goals:
             index.search(Q[:count], **goal)
             index._one(Q[:count], 10, dtype=np.float64, **goal)  # as the neighbour estimators do
     for allowed in 20, 1000:

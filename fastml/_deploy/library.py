@@ -131,8 +131,9 @@ def rehearse_metrics(form: Form, distances: list[tuple[str, float | None]]) -> N
         for name in pairwise.__all__:
             getattr(pairwise, name)(X)
         for metric, p in distances:
+            options: dict[str, Any] = {"p": p} if p else {}
             with contextlib.suppress(*REFUSALS):
-                metrics.silhouette_score(X, labels, metric=metric, **({"p": p} if p else {}))
+                metrics.silhouette_score(X, labels, metric=metric, **options)
     truth = np.arange(300_000) % 2
     scores = np.random.default_rng(0).random(len(truth)).astype(form.dtype)
     metrics.roc_auc_score(truth, scores, sample_weight=1.0 + truth)  # a long sort is in blocks

@@ -115,7 +115,7 @@ def _with_categories(model: Any, X: Any) -> Any:
 
 def ask(model: Any, X: Any) -> None:
     """Call every public method that can do with X alone, unless it fits."""
-    for name in _methods(type(model)):
+    for name in _methods(model.__class__):
         # The other methods may refuse because of how the model was fitted.
         with contextlib.suppress(*() if name in ("predict", "transform") else REFUSALS):
             if hasattr(model, name):

@@ -10,7 +10,7 @@ from typing import Any
 SHAPES = [(96, 4, 2), (720, 40, 4), (4800, 4, 3), (48, 120, 2)]
 _QUICK = {"max_iter": 20, "n_estimators": 2, "random_state": 0, "bandwidth": 20.0}
 
-_TREES: list[dict[str, Any]] = [{"ccp_alpha": 0.01}, {"max_leaf_nodes": 5}]
+_TREES = [{"ccp_alpha": 0.01}, {"max_leaf_nodes": 5}]
 _FORESTS = [*_TREES, {"oob_score": True, "oob_importances": True}]
 _KERNEL_MACHINES = [{"max_iter": -1, "C": 100.0}, {"kernel": "linear", "max_iter": 1000}]
 _CENTRES = [{"n_clusters": 100, "shape": (1200, 40, 2)}, {"n_clusters": 100, "shape": (1200, 8, 2)}]
@@ -19,7 +19,7 @@ _TALL = {"shape": (30_000, 120, 2), "max_iter": 2}
 _FEW_AXES = [{"n_components": 3}, {"n_components": 3, "shape": (600, 600, 2)}]
 
 # Parameters by class. "shape" replaces the first two of SHAPES.
-SPECIAL: dict[str, list[dict[str, Any]]] = {
+SPECIAL: dict[str, Any] = {
     "AgglomerativeClustering": [
         {"linkage": linkage, "shape": shape}
         for linkage in ("single", "average", "centroid")
