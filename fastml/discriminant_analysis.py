@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -92,33 +92,43 @@ class LinearDiscriminantAnalysis(Classifier, Projection):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. A weight counts as that many copies of a row."""
-        from fastml._drivers.discriminants import Labelled, Options, discriminants
+        from fastml._drivers.discriminants import Labelled
 
         self._check_params()
-        estimate = self._estimate if self.covariance_estimator is not None else None
-        if estimate and (self.shrinkage or sample_weight is not None):
+        if self.covariance_estimator is not None and (self.shrinkage or sample_weight is not None):
             raise ValueError("covariance_estimator goes with neither shrinkage nor sample_weight.")
+        with reading(X, sample_weight) as (names, X, weights):
+            labels = targets.single_output(targets.check_labels(y, X.shape[0], type(self).__name__))
+            classes, codes = targets.encode_labels(labels)
+            totals = np.bincount(codes, weights)
+            return self._fit_classes(
+                names,
+                X.shape[1],
+                classes,
+                totals,
+                lambda priors: Labelled(densified(X), codes, weights, priors),
+            )
+
+    def _fit_classes(
+        self, names: Any, width: int, classes: Array, totals: Array, with_priors: Callable
+    ) -> Self:
+        from fastml._drivers.discriminants import Options, discriminants
+
+        estimate = self._estimate if self.covariance_estimator is not None else None
         keeps_matrix = self.store_covariance or self.solver != "svd"
         needs_matrix = bool(keeps_matrix or estimate or self.shrinkage == "auto")
         by_priors = self.priors is not None and self.solver != "svd"
         tol = max(self.tol, 1e-8)
         options = Options(self.shrinkage or 0.0, estimate, tol, needs_matrix, by_priors)
-        with reading(X, sample_weight) as (names, X, weights):
-            labels = targets.single_output(targets.check_labels(y, X.shape[0], type(self).__name__))
-            classes, codes = targets.encode_labels(labels)
-            count = self._count(len(classes), X.shape[1])
-            shares = np.bincount(codes, weights) / (
-                len(codes) if weights is None else weights.sum()
-            )
-            priors = self._priors(shares)
-            found = discriminants(Labelled(densified(X), codes, weights, priors), options)
+        count, priors = self._count(len(classes), width), self._priors(totals / totals.sum())
+        found = discriminants(with_priors(priors), options)
         coef, offsets = found.coef, found.offsets
         if len(classes) == 2:
             coef, offsets = coef[1:] - coef[:1], offsets[1:] - offsets[:1]
         vars(self).pop("covariance_", None)
         self._set_fitted(
             names,
-            X.shape[1],
+            width,
             classes_=classes,
             priors_=priors,
             means_=found.means,
@@ -151,7 +161,7 @@ class LinearDiscriminantAnalysis(Classifier, Projection):
         if priors.shape != shares.shape or not (np.isfinite(priors) & (priors >= 0)).all():
             raise ValueError(f"priors must be {len(shares)} non-negative numbers; got {priors}.")
         if abs(priors.sum() - 1) > 1e-5:
-            warnings.warn("The priors do not sum to 1. Renormalizing.", stacklevel=3)
+            warnings.warn("The priors do not sum to 1. Renormalizing.", stacklevel=4)
         if not (priors := priors * (shares > 0)).any():
             raise ValueError("priors is zero for every class that has weight.")
         return priors / priors.sum()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastml._drivers import screening
+from fastml._drivers.mapped import is_mapped
 from fastml._drivers.screening import EUCLIDEAN
 from fastml._kernels import assign, assign_narrow
 from fastml._kernels.assign import PAGE
@@ -69,9 +70,10 @@ class NarrowAssignment:
 class Grouping:
     """Centres in groups of near neighbours, each of whole panels."""
 
-    def __init__(self, centres: Array) -> None:
+    def __init__(self, centres: Array, bound_share: float = 0.5) -> None:
+        """The bounds take at most about `bound_share` of the memory of float32 rows."""
         (k, n_columns), self.lanes = centres.shape, lanes_of(np.float32)
-        most_groups = max(4, n_columns // 2)  # the bounds take half the memory of the rows
+        most_groups = max(4, int(n_columns * bound_share))
         width = min(k, max(_GROUP_VALUES // n_columns, k // most_groups))
         self.width = -(-width // self.lanes) * self.lanes
         self.n_groups = -(-k // self.width)
@@ -130,7 +132,10 @@ def row_cost(k: int, n_columns: int) -> float:
 
 
 class CodedRows:
-    """Dense rows and their codes, which are bytes for as long as those rule out enough."""
+    """Dense rows and their codes, which are bytes for as long as those rule out enough.
+
+    The codes of mapped rows are not kept, but made for each block as it is read.
+    """
 
     def __init__(self, X: Array, as_bytes: bool) -> None:
         self.X, self.floats = X, screening.float_screen(EUCLIDEAN, X)
@@ -138,7 +143,12 @@ class CodedRows:
 
     def _encode(self, screen: Screen) -> None:
         self.screen = screen
-        self.coded: Coded = screening.encode_rows(EUCLIDEAN, screen, self.X)
+        self._kept = None if is_mapped(self.X) else screening.encode_rows(EUCLIDEAN, screen, self.X)
+
+    def codes(self, block: slice) -> Coded:
+        if self._kept is None:
+            return screening.encode_rows(EUCLIDEAN, self.screen, self.X[block])
+        return screening.part_of(self._kept, block)
 
     def report(self, wasted: int, n_probes: int) -> None:
         """Take note of how many pairs one pass re-scored in vain."""
@@ -149,7 +159,8 @@ class CodedRows:
 
 class DenseAssignment:
     def __init__(self, rows: CodedRows, centres: Array) -> None:
-        self.rows, self.centres, self.grouping = rows, centres, Grouping(centres)
+        self.rows, self.centres = rows, centres
+        self.grouping = Grouping(centres, 1 / 16) if is_mapped(rows.X) else Grouping(centres)
         self.labels = np.zeros(len(rows.X), np.int32)
         self.bounds = self.grouping.bounds(self.labels)
         self.is_first = True
@@ -164,7 +175,7 @@ class DenseAssignment:
             own = assign.Bounds(
                 bounds.labels[block], bounds.upper[block.start :], bounds.lower[pages]
             )
-            coded, scratch = screening.part_of(rows.coded, block), self.grouping.scratch()
+            coded, scratch = rows.codes(block), self.grouping.scratch()
             return assign.assign(rows.screen, rows.X[block], coded, packed, own, scratch)
 
         wasted = sum(run_blocks(run, len(rows.X), row_cost(*centres.shape) / 2, PAGE))

@@ -4,12 +4,15 @@ Statistics are weighted sums, so those of two batches merge into exactly those o
 """
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.linear import sparse_block
+from fastml._drivers.mapped import is_mapped
+from fastml._drivers.parts import add_places
 from fastml._kernels import bayes
 from fastml._kernels.bayes import Batch, Normals
 from fastml._runtime.kinds import Array
@@ -19,16 +22,26 @@ from fastml._runtime.vector import DOUBLES
 
 # Stands in for log(0), which would turn a sum into NaN where it meets a count of 0.
 LEAST_LOG = -745.0
+_STEP_VALUES = 1 << 20
 
 
-def _part(batch: Batch, rows: slice) -> Batch:
+class Statistics(NamedTuple):
+    sums: tuple[Array, ...] = ()
+    moments: Any = None  # of the columns that are normal, if there are any
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        both = None if self.moments is None else pooled(np.stack([self.moments, other.moments], 1))
+        return Statistics(add_places(self.sums, other.sums), both)
+
+
+def part_of(batch: Batch, rows: slice) -> Batch:
     return Batch(batch.codes[rows], batch.weights[rows])
 
 
 def _powers(X: Array, batch: Batch, centres: Array) -> Array:
     def add(rows: slice) -> tuple[Array]:
         sums = np.zeros((3, *centres.shape))
-        bayes.add_moments(X[rows], _part(batch, rows), centres, sums)
+        bayes.add_moments(X[rows], part_of(batch, rows), centres, sums)
         return (sums,)
 
     return sum_blocks(add, len(X), 5 + 0.7 * X.shape[1], 3 * centres.size)[0]
@@ -104,11 +117,20 @@ def class_sums(X: Any, batch: Batch, n_classes: int) -> Array:
         sums = np.zeros((n_classes, X.shape[1]))
         for part in slices(rows.start, rows.stop, 1 + int(4e7 / row_cost)):
             checkpoint()
-            bayes.add_sparse_rows(sparse_block(X, part), _part(batch, part), sums)
+            bayes.add_sparse_rows(sparse_block(X, part), part_of(batch, part), sums)
         return (sums,)
 
     row_cost = 5 + 1.5 * X.nnz / X.shape[0]
     return sum_blocks(add, X.shape[0], row_cost, n_classes * X.shape[1])[0]
+
+
+def in_steps(X: Any, work: Callable[[Any, slice], Any]) -> Iterator[Any]:
+    """Yield work(some rows, which they are), so that what it makes of mapped rows stays small."""
+    if not is_mapped(X):
+        yield work(X, slice(None))
+        return
+    for rows in slices(0, len(X), _STEP_VALUES // X.shape[1] + 1):
+        yield work(X[rows], rows)
 
 
 def _layout(sizes: dict[int, int]) -> tuple[Array, Array]:
@@ -122,7 +144,7 @@ def category_counts(X: Array, batch: Batch, n_classes: int, sizes: dict[int, int
 
     def add(rows: slice) -> tuple[Array]:
         counts = np.zeros((starts[-1], n_classes))
-        bayes.count_codes(X[rows], _part(batch, rows), columns, starts, counts)
+        bayes.count_codes(X[rows], part_of(batch, rows), columns, starts, counts)
         return (counts,)
 
     counts = sum_blocks(add, len(X), 2 + 3 * len(sizes), int(starts[-1]) * n_classes + 1)[0]

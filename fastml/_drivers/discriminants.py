@@ -6,13 +6,14 @@ certain. With too few rows to span the columns, it is the average variance.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._drivers import moments, operands, principal, singular
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.moments import Moments
+from fastml._drivers.parts import Parts
 from fastml._kernels.checks import LARGEST_VALUE
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
@@ -23,6 +24,21 @@ class Labelled(NamedTuple):
     codes: Array
     weights: Array | None
     priors: Array
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self)
+
+    def members(self, code: int) -> "Labelled":
+        rows = np.flatnonzero(self.codes == code)
+        weights = None if self.weights is None else self.weights[rows]
+        return Labelled(self.X.take(rows, 0), self.codes[rows], weights, self.priors)
+
+
+class SplitLabelled(NamedTuple):
+    parts: Parts  # each a Labelled
+    priors: Array
+    members: Callable[[int], "SplitLabelled"]
 
 
 class Options(NamedTuple):
@@ -52,14 +68,13 @@ class _Spread(NamedTuple):
     rest: float
 
 
-def discriminants(data: Labelled, options: Options) -> Discriminants:
-    (X, codes, weights, priors), covariance = data, None
-    is_wide = X.shape[1] > len(X) and not options.needs_matrix
-    found = (
-        _wide_moments(data)
-        if is_wide
-        else moments.moments(X, weights, groups=codes, n_groups=len(priors))
-    )
+def discriminants(data: Labelled | SplitLabelled, options: Options) -> Discriminants:
+    priors, covariance, is_wide = data.priors, None, False
+    if isinstance(data, Labelled) and data.X.shape[1] > len(data.X) and not options.needs_matrix:
+        found, is_wide = _wide_moments(data), True
+    else:
+        found = data.parts.merged(Moments.merge, _class_moments)
+    width = found.anchors.shape[1]
     principal.require_finite(np.abs(found.anchors) + np.abs(found.shifts), LARGEST_VALUE)
     origin = found.anchors[priors.argmax()]
     gaps = found.anchors - origin + found.shifts
@@ -71,16 +86,16 @@ def discriminants(data: Labelled, options: Options) -> Discriminants:
     else:
         principal.require_finite(found.scatter.diagonal() / found.weight)
         covariance = _covariance(data, found, options)
-        n_rows = principal.totals(X, weights)[1]
-        is_spanned = n_rows - np.count_nonzero(found.weights) >= X.shape[1]
+        n_rows = data.parts.total(_totals)[1]
+        is_spanned = n_rows - np.count_nonzero(found.weights) >= width
         spread = _spread(covariance, between, options.tol, is_spanned)
 
     with blas.one_thread():
         whitener = _whitener(spread, gaps, options.tol)
         whitened = gaps @ whitener
         _, values, turn = np.linalg.svd(np.sqrt(priors)[:, None] * whitened, full_matrices=False)
-        count = min(len(priors) - 1, X.shape[1], len(values))
-        scalings = np.zeros((min(len(priors) - 1, X.shape[1]), X.shape[1]))
+        count = min(len(priors) - 1, width, len(values))
+        scalings = np.zeros((min(len(priors) - 1, width), width))
         scalings[:count] = (
             turn[:count] @ whitener.T * (values[:count] > 1e-13 * values[:1])[:, None]
         )
@@ -91,6 +106,18 @@ def discriminants(data: Labelled, options: Options) -> Discriminants:
     scalings = (singular.signed(scalings * spread.scales) / spread.scales).T
     shares /= shares.sum() or 1
     return Discriminants(found.means, origin + middle, coef, offsets, scalings, shares, covariance)
+
+
+def _class_moments(data: Labelled) -> Moments:
+    return moments.moments(data.X, data.weights, groups=data.codes, n_groups=len(data.priors))
+
+
+def _moments(data: Labelled) -> Moments:
+    return moments.moments(data.X, data.weights)
+
+
+def _totals(data: Labelled) -> tuple[float, int]:
+    return principal.totals(data.X, data.weights)
 
 
 def _whitener(spread: _Spread, gaps: Array, tol: float) -> Array:
@@ -150,47 +177,51 @@ def _wide_spread(found: Moments, between: Array, options: Options) -> _Spread:
     return _Spread(scales, axes[:, :rank], variances, share if is_shrunk else 1.0)
 
 
-def _covariance(data: Labelled, found: Moments, options: Options) -> Array:
+def _covariance(data: Labelled | SplitLabelled, found: Moments, options: Options) -> Array:
     covariance = found.scatter / found.weight
     if options.estimate or options.shrinkage == "auto" or options.pools_by_priors:
         variances, covariance = covariance.diagonal(), np.zeros_like(covariance)
         shares = data.priors if options.pools_by_priors else found.weights / found.weight
         for code in np.flatnonzero(shares).tolist():
-            covariance += shares[code] * _class_covariance(data, code, variances, options)
+            covariance += shares[code] * _class_covariance(data.members(code), variances, options)
     if options.shrinkage == "auto" or not (share := float(options.shrinkage)):
         return covariance
     return (1 - share) * covariance + share * covariance.diagonal().mean() * np.eye(len(covariance))
 
 
-def _class_covariance(data: Labelled, code: int, variances: Array, options: Options) -> Array:
-    rows = np.flatnonzero(data.codes == code)
-    X, weights = data.X.take(rows, 0), None if data.weights is None else data.weights[rows]
+def _class_covariance(members: Any, variances: Array, options: Options) -> Array:
     if options.estimate:
-        return options.estimate(X)
+        return options.estimate(members.X)
+    found = members.parts.merged(Moments.merge, _moments)
     if options.shrinkage == "auto":
-        return _ledoit_wolf(X, weights, variances)
-    found = moments.moments(X, weights)
+        return _ledoit_wolf(members.parts, found, variances)
     return found.scatter / found.weight
 
 
-def _ledoit_wolf(X: Array, weights: Array | None, pooled_variances: Array) -> Array:
-    """Shrink a class's correlations by the share that Ledoit and Wolf (2004) derive."""
-    found = moments.moments(X, weights)
-    covariance, mean = found.scatter / found.weight, found.means[0]
-    variances = covariance.diagonal()
-    factors = np.divide(1, variances, out=np.zeros(len(mean)), where=variances > 0)
+def _fourth_powers(data: Labelled, mean: Array, factors: Array) -> tuple[float, int]:
+    """Return their weighted sum, and the number of rows that have weight."""
+    X, weights = data.X, data.weights
 
     def add(rows: slice) -> tuple[float]:
         fourths = np.einsum("ij,j->i", (X[rows] - mean) ** 2, factors) ** 2
         return ((fourths if weights is None else fourths * weights[rows]).sum(),)
 
     (fourths,) = sum_blocks(add, len(X), 3 * len(mean), 1, most_rows=1 + 50_000 // len(mean))
+    return fourths, _totals(data)[1]
+
+
+def _ledoit_wolf(parts: Parts, found: Moments, pooled_variances: Array) -> Array:
+    """Shrink a class's correlations by the share that Ledoit and Wolf (2004) derive."""
+    covariance, mean = found.scatter / found.weight, found.means[0]
+    variances = covariance.diagonal()
+    factors = np.divide(1, variances, out=np.zeros(len(mean)), where=variances > 0)
+    fourths, n_rows = parts.total(_fourth_powers, mean, factors)
     squares, level = (
         ((covariance * factors) * (covariance * factors).T).sum(),
         (variances > 0).mean(),
     )
     distance = squares - len(mean) * level**2
-    error = (fourths / found.weight - squares) / max(found.weight, principal.totals(X, weights)[1])
+    error = (fourths / found.weight - squares) / max(found.weight, n_rows)
     share = min(max(error, 0) / distance, 1) if distance > 0 else 0
     targets = level * np.where(variances > 0, variances, pooled_variances)
     return (1 - share) * covariance + share * np.diag(targets)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.linear import packed_width, padded
+from fastml._drivers.moments import Moments
 from fastml._kernels import mixture
 from fastml._kernels.gram import TILE_COLUMNS
 from fastml._kernels.mixture import BATCH, STRIP
@@ -16,6 +17,8 @@ from fastml._runtime.pool import run_blocks
 from fastml._runtime.vector import DOUBLES, MOST_LANES
 
 _NO_LABELS = np.zeros(0, np.int32)
+# Each row times itself, by the number of dimensions that scatters have.
+_PRODUCTS = {1: "ci,ci->c", 2: "ci,ci->ci", 3: "ci,cj->cij"}
 
 
 class Mixture(NamedTuple):
@@ -36,7 +39,17 @@ class Statistics(NamedTuple):
     log_likelihood: float
     masses: Array
     means: Array
-    scatters: Array  # about those means; matrices or diagonals
+    scatters: Array  # about those means; matrices, diagonals or traces
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        own, new = (
+            Moments(part.masses, part.means, np.zeros_like(part.means), part.scatters)
+            for part in (self, other)
+        )
+        gaps, (masses, anchors, shifts) = own.gaps(new), own.merged_means(new)
+        between = np.einsum(_PRODUCTS[self.scatters.ndim], gaps, gaps)
+        total = self.log_likelihood + other.log_likelihood
+        return Statistics(total, masses, anchors + shifts, self.scatters + other.scatters + between)
 
 
 class Scores(NamedTuple):

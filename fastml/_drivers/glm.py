@@ -14,7 +14,7 @@ import numpy as np
 from fastml._drivers import glm_curvature, glm_steps
 from fastml._drivers.families import Dirichlet
 from fastml._drivers.glm_curvature import Detail
-from fastml._drivers.glm_problem import Point, Problem
+from fastml._drivers.glm_problem import Objective, Point, Problem
 from fastml._drivers.glm_steps import Memory, Step
 from fastml._drivers.likelihoods import OneScore
 from fastml._runtime.kinds import Array
@@ -50,7 +50,7 @@ class _Guide:
 
     memory: Memory
 
-    def __init__(self, problem: Problem, solver: str) -> None:
+    def __init__(self, problem: Objective, solver: str) -> None:
         self.problem, self.solver, size = problem, solver, math.prod(problem.shape)
         self.pass_cost = _STEP_COST + problem.n_rows * problem.row_cost + 40 * size
         scaling, blocks, whole = glm_curvature.details(problem)
@@ -159,7 +159,7 @@ class _Guide:
             )
 
 
-def fit(problem: Problem, settings: Settings, start: Array | None = None) -> Fit:
+def fit(problem: Objective, settings: Settings, start: Array | None = None) -> Fit:
     """Minimise the objective. A Dirichlet or beta family is left with its best precision."""
     family = problem.model.likelihood.family
     found = minimise(problem, settings, start)
@@ -168,19 +168,22 @@ def fit(problem: Problem, settings: Settings, start: Array | None = None) -> Fit
     # Coefficients and precision take turns. They are nearly independent, so few turns do.
     for _ in range(settings.max_iter):
         before = family.precision
-        _fit_precision(
-            problem, family, problem.model.likelihood.means(problem.scores(found.params))
-        )
+        _fit_precision(problem, family, found.params)
         if abs(np.log(family.precision / before)) <= settings.tol**2:
             return found
         found = minimise(problem, settings, found.params)
     return found._replace(converged=False)
 
 
-def _fit_precision(problem: Problem, family: Dirichlet, means: Array) -> None:
-    _, y, weights, _ = problem.sample
+def _precision_sums(problem: Problem, params: Array) -> tuple[float, ...]:
+    (_, y, weights, _), family = problem.sample, problem.model.likelihood.family
+    assert isinstance(family, Dirichlet)
+    return tuple(weights @ terms for terms in family.precision_terms(y, problem.means(params)))
+
+
+def _fit_precision(problem: Objective, family: Dirichlet, params: Array) -> None:
     for _ in range(100):
-        first, second = (weights @ terms for terms in family.precision_terms(y, means))
+        first, second = problem.pieces.total(_precision_sums, params)
         # Newton's step in 1 / precision, in which the slope is nearly linear.
         factor = (
             1 / np.clip(1 + first / second, 1e-2, 1e2)
@@ -192,11 +195,14 @@ def _fit_precision(problem: Problem, family: Dirichlet, means: Array) -> None:
             return
 
 
-def minimise(problem: Problem, settings: Settings, start: Array | None, noise: float = 0.0) -> Fit:
+def minimise(
+    problem: Objective, settings: Settings, start: Array | None, noise: float = 0.0
+) -> Fit:
     """Steps that gain no more than `noise` times the objective are not worth taking."""
     guide = _Guide(problem, settings.solver)
     null_objective, slopes = problem.null_fit()
-    if start is None and settings.solver == "auto" and not noise:
+    if start is None and settings.solver == "auto" and not noise and isinstance(problem, Problem):
+        assert slopes is not None
         start = _from_a_sample(problem, settings, slopes, guide)
     point = _first_point(problem, start, null_objective)
     objectives = [point.objective]
@@ -217,7 +223,7 @@ def minimise(problem: Problem, settings: Settings, start: Array | None, noise: f
                 continue
             after, n_passes = glm_steps.search(problem, point, step)
             if after is None:  # rounding, or the edge of the family's range, allows no more
-                converged = step.gain < 1e7 * floor + 1e-20 * problem.sample.weights.sum()
+                converged = step.gain < 1e7 * floor + 1e-20 * problem.weight
                 break
             guide.learn(point, after, step, n_passes)
             objectives.append((point := after).objective)
@@ -228,7 +234,7 @@ def minimise(problem: Problem, settings: Settings, start: Array | None, noise: f
     )
 
 
-def _enough(problem: Problem, guide: _Guide, tol: float) -> float:
+def _enough(problem: Objective, guide: _Guide, tol: float) -> float:
     """Return the share of the objective that a last step may promise to gain."""
     is_quadratic = guide.is_small and problem.model.likelihood.has_true_curvature
     if guide.pass_cost < _CHEAP / 4 and guide.solver != "gd" and not is_quadratic:
@@ -237,7 +243,7 @@ def _enough(problem: Problem, guide: _Guide, tol: float) -> float:
     return tol**2 * (min(1, 5e5 / problem.n_rows) if guide.is_newton else 1)
 
 
-def _may_leave_range(problem: Problem) -> bool:
+def _may_leave_range(problem: Objective) -> bool:
     likelihood = problem.model.likelihood
     if not isinstance(likelihood, OneScore) or likelihood.kernel:
         return False
@@ -265,14 +271,14 @@ def _from_a_sample(
     return minimise(part, settings._replace(verbose=False), None, noise=size / n_drawn).params
 
 
-def _first_point(problem: Problem, start: Array | None, null_objective: float) -> Point:
+def _first_point(problem: Objective, start: Array | None, null_objective: float) -> Point:
     if start is not None:
         point = problem.evaluate(start)
         if np.isfinite(point.objective) and not point.objective > null_objective:
             return point
     point = problem.evaluate(problem.null_params())
     if not np.isfinite(point.objective) and isinstance(problem.model.likelihood, OneScore):
-        point = problem.evaluate(_regressed_scores(problem, problem.model.likelihood))
+        point = problem.evaluate(np.mean(problem.pieces.each(_regressed_scores), axis=0))
     if not np.isfinite(point.objective):
         raise ValueError(
             "No coefficients were found whose means lie in the family's range. "
@@ -281,12 +287,13 @@ def _first_point(problem: Problem, start: Array | None, null_objective: float) -
     return point
 
 
-def _regressed_scores(problem: Problem, likelihood: OneScore) -> Array:
+def _regressed_scores(problem: Problem) -> Array:
     """Return the least-squares fit to the scores of the targets, drawn halfway to their mean."""
     from fastml._drivers import descent
     from fastml._drivers.least_squares import Data
 
-    X, y, weights, offsets = problem.sample
+    (X, y, weights, offsets), likelihood = problem.sample, problem.model.likelihood
+    assert isinstance(likelihood, OneScore)
     with np.errstate(all="ignore"):
         scores = np.nan_to_num(
             likelihood.link.score((y + np.average(y, 0, weights)) / 2), posinf=0, neginf=0

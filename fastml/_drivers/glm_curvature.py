@@ -14,9 +14,9 @@ from scipy.linalg import lapack
 
 from fastml._drivers import linear
 from fastml._drivers.block_sums import sum_blocks
-from fastml._drivers.glm_problem import Problem
+from fastml._drivers.glm_problem import Objective, Problem
 from fastml._drivers.likelihoods import ClassScores
-from fastml._drivers.moments import cross_products, product_cost
+from fastml._drivers.moments import cross_products
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_all
@@ -64,15 +64,26 @@ def weighted_products(problem: Problem, weights: Array, threshold: float, number
     return matrix
 
 
-def hessian(problem: Problem, n_drawn: float = np.inf) -> Array:
+def hessian(problem: Objective, n_drawn: float = np.inf) -> Array:
     """Return the Hessian of the loss and the L2 penalty, from about so many rows."""
-    (n_scores, width), likelihood = problem.shape, problem.model.likelihood
+    n_scores, width = problem.shape
     require_memory(24 * (n_scores * width) ** 2, f"The Hessian of {n_scores * width:,} parameters")
-    threshold = (
-        own_curvatures(problem).sum() / min(n_scores, 2) / n_drawn if n_drawn < np.inf else 0.0
-    )
+    threshold = _threshold(problem, n_drawn) / min(n_scores, 2)
+    return _penalised(problem, problem.pieces.total(_loss_hessian, threshold)[0])
+
+
+def _threshold(problem: Objective, n_drawn: float) -> float:
+    return problem.pieces.total(_all_curvature)[0] / n_drawn if n_drawn < np.inf else 0.0
+
+
+def _all_curvature(problem: Problem) -> tuple[float]:
+    return (own_curvatures(problem).sum(),)
+
+
+def _loss_hessian(problem: Problem, threshold: float) -> tuple[Array]:
+    (n_scores, width), likelihood = problem.shape, problem.model.likelihood
     if not isinstance(likelihood, ClassScores):
-        return _penalised(problem, weighted_products(problem, problem.state[:, 0], threshold))
+        return (weighted_products(problem, problem.state[:, 0], threshold),)
     means, stiffness = problem.state.T.copy(), likelihood.stiffness(problem.state)
     means *= np.sqrt(problem.sample.weights)
 
@@ -88,17 +99,21 @@ def hessian(problem: Problem, n_drawn: float = np.inf) -> Array:
         matrix[a, :, b] = matrix[b, :, a] = -block
         matrix[a, :, a] += block
         matrix[b, :, b] += block
-    return _penalised(problem, matrix.reshape(n_scores * width, -1))
+    return (matrix.reshape(n_scores * width, -1),)
 
 
 def _each(problem: Problem, work: Callable, items: list, threshold: float) -> list:
     if threshold:
         problem.boosts  # noqa: B018 (made once, before the threads want it)
+    return _threaded(problem, work, items)
+
+
+def _threaded(problem: Objective, work: Callable, items: list) -> list:
     is_large = problem.n_rows * problem.n_columns**2 > 1e7
     return run_all(work, items) if is_large else list(map(work, items))
 
 
-def _penalised(problem: Problem, matrix: Array) -> Array:
+def _penalised(problem: Objective, matrix: Array) -> Array:
     diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
     diagonal += problem.model.l2 * (np.arange(len(matrix)) % problem.shape[1] < problem.n_columns)
     return matrix
@@ -158,7 +173,7 @@ def _singular_root(matrix: Array, period: int) -> Array:
     return centring @ (scales[:, None] * vectors / np.sqrt(values))
 
 
-def whole(problem: Problem, n_drawn: float) -> Inverse:
+def whole(problem: Objective, n_drawn: float) -> Inverse:
     matrix, (n_scores, width) = hessian(problem, n_drawn), problem.shape
     if n_scores > 1:
         # Moving all classes alike changes no mean. Curvature along that move changes no step.
@@ -169,30 +184,47 @@ def whole(problem: Problem, n_drawn: float) -> Inverse:
     return inverse_of(matrix, width * problem.model.has_intercept, exact)
 
 
-def by_class(problem: Problem, n_drawn: float) -> Inverse:
-    curvatures = own_curvatures(problem).T
-    threshold = curvatures.sum() / n_drawn
+def by_class(problem: Objective, n_drawn: float) -> Inverse:
+    threshold, codes = _threshold(problem, n_drawn), list(range(problem.shape[0]))
+    matrices = problem.pieces.total(_class_products, codes, threshold)
 
-    def invert(weights: Array, threshold: float = threshold) -> Inverse:
-        matrix = _penalised(problem, weighted_products(problem, weights.copy(), threshold))
-        exact = functools.partial(invert, weights, 0.0) if threshold else None
-        return inverse_of(matrix, len(matrix) * problem.model.has_intercept, exact)
+    def invert(matrix: Array, exact: Callable[[], Inverse] | None = None) -> Inverse:
+        period = len(matrix) * problem.model.has_intercept
+        return inverse_of(_penalised(problem, matrix), period, exact)
 
-    inverses = _each(problem, invert, list(curvatures), threshold)
+    def of_class(code: int) -> Inverse:
+        def exact() -> Inverse:
+            return invert(problem.pieces.total(_class_products, [code], 0.0)[0])
+
+        return invert(matrices[code], exact if threshold else None)
+
+    inverses = _threaded(problem, of_class, codes)
     return lambda g: np.array([inverse(row) for inverse, row in zip(inverses, g, strict=True)])
 
 
-def diagonal(problem: Problem, n_drawn: float) -> Inverse:
-    """Each column is scaled about its mean under the curvature, which keeps the intercept apart."""
+def _class_products(problem: Problem, codes: list[int], threshold: float) -> tuple[Array, ...]:
+    curvatures = own_curvatures(problem).T
+
+    def products(code: int) -> Array:
+        return weighted_products(problem, curvatures[code].copy(), threshold)
+
+    return tuple(_each(problem, products, codes, threshold))
+
+
+def _column_powers(problem: Problem) -> tuple[Array, ...]:
     curvatures, X = own_curvatures(problem), problem.sample.X
 
     def add(rows: slice) -> tuple[Array, Array]:
         return linear.weighted_powers(X, rows, curvatures[rows], problem.centre)
 
-    sums, squares = sum_blocks(
-        add, problem.n_rows, problem.row_cost, 2 * int(np.prod(problem.shape))
-    )
-    totals = np.maximum(curvatures.sum(axis=0), 1e-300)[:, None]
+    size = 2 * int(np.prod(problem.shape))
+    return curvatures.sum(axis=0), *sum_blocks(add, problem.n_rows, problem.row_cost, size)
+
+
+def diagonal(problem: Objective, n_drawn: float) -> Inverse:
+    """Each column is scaled about its mean under the curvature, which keeps the intercept apart."""
+    totals, sums, squares = problem.pieces.total(_column_powers)
+    totals = np.maximum(totals, 1e-300)[:, None]
     means = sums / totals * problem.model.has_intercept
     spreads = np.maximum(squares - sums * means, _SINGULAR * squares) + problem.model.l2
     sizes = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-300)
@@ -213,7 +245,7 @@ def diagonal(problem: Problem, n_drawn: float) -> Inverse:
 class Detail(NamedTuple):
     """A way to the inverse Hessian, and its cost in nanoseconds."""
 
-    build: Callable[[Problem, float], Inverse]
+    build: Callable[[Objective, float], Inverse]
     fixed_cost: float
     cost_per_row: float
     most_rows: float  # that a sample could draw
@@ -223,10 +255,10 @@ class Detail(NamedTuple):
         return self.fixed_cost + self.cost_per_row * min(n_drawn, self.most_rows)
 
 
-def details(problem: Problem) -> tuple[Detail, Detail, Detail]:
+def details(problem: Objective) -> tuple[Detail, Detail, Detail]:
     """Return the diagonal, the blocks and the whole."""
     (n_scores, width), n_rows = problem.shape, problem.n_rows
-    size, per_row = n_scores * width, product_cost(problem.sample.X)
+    size, per_row = n_scores * width, problem.product_cost
 
     def dense(build: Callable, n_products: int, n_matrices: int) -> Detail:
         side = size / n_matrices

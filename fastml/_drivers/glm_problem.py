@@ -13,7 +13,8 @@ import numpy as np
 from fastml._drivers import linear
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.likelihoods import Likelihood
-from fastml._drivers.moments import centring, column_moments, near_means
+from fastml._drivers.moments import centring, column_moments, near_means, product_cost
+from fastml._drivers.parts import Parts
 from fastml._kernels import sampling
 from fastml._kernels.linear import dense_lengths
 from fastml._runtime.kinds import Array
@@ -49,7 +50,66 @@ class Point(NamedTuple):
     gradient: Array  # without the L1 penalty
 
 
-class Problem:
+class Objective:
+    """What the solver asks of the rows, wherever they lie. Each of `pieces` is a Problem."""
+
+    model: Model
+    origin: Array
+    shape: tuple[int, int]
+    n_rows: int
+    n_columns: int
+    # Nanoseconds for each row: in a pass, and in a matrix of cross-products.
+    row_cost: float
+    product_cost: float
+
+    @property
+    def pieces(self) -> Parts:
+        """They hold their rows' state at the point that was evaluated last."""
+        raise NotImplementedError
+
+    def parts(self, params: Array) -> tuple[Array, Array]:
+        """Return the coefficients, and the intercepts at the origin."""
+        levels = params[:, -1].copy() if self.model.has_intercept else np.zeros(len(params))
+        return np.ascontiguousarray(params[:, : self.n_columns]), levels
+
+    def loss_sums(self, params: Array) -> tuple[float, Array, Array]:
+        """Return the loss, and its slopes in the coefficients and in the intercepts."""
+        raise NotImplementedError
+
+    def evaluate(self, params: Array) -> Point:
+        coef, (_, _, l2, l1) = params[:, : self.n_columns], self.model
+        with np.errstate(invalid="ignore", over="ignore"):
+            loss, sums, totals = self.loss_sums(params)
+            gradient = np.empty(self.shape)
+            gradient[:, -1] = totals
+            np.add(sums, l2 * coef, out=gradient[:, : self.n_columns])
+            penalty = l2 / 2 * np.vdot(coef, coef) + (l1 and l1 * abs(coef).sum())
+        return Point(params, float(loss + penalty), gradient)
+
+    @functools.cached_property
+    def _target_sums(self) -> tuple[float, Array, Array]:
+        return self.pieces.total(Problem.target_sums)
+
+    @property
+    def weight(self) -> float:
+        return self._target_sums[0]
+
+    def null_params(self) -> Array:
+        """Return parameters that predict about the mean target everywhere."""
+        params = np.zeros(self.shape)
+        if self.model.has_intercept:
+            weight, y, offsets = self._target_sums
+            params[:, -1] = self.model.likelihood.level(y / weight) - offsets / weight
+        return params
+
+    def null_fit(self) -> tuple[float, Array | None]:
+        """Return the objective at `null_params`, and each row's slope there if it is at hand."""
+        raise NotImplementedError
+
+
+class Problem(Objective):
+    """Rows in this process."""
+
     def __init__(self, sample: Sample, model: Model, origin: Array | None = None) -> None:
         """An `origin` is given for a part of rows that have been prepared already."""
         X, self.model = sample.X, model
@@ -71,18 +131,38 @@ class Problem:
         # What the likelihood left of each row at the latest point.
         self.state = np.empty((self.n_rows, n_scores))
         self.row_cost = 1.6 * linear.row_cost(X, n_scores) + n_scores * model.likelihood.cost
+        self.product_cost, self._has_idle_rows = product_cost(X), not sample.weights.all()
+        self._means: tuple[Array, Array] | None = None
 
-    def parts(self, params: Array) -> tuple[Array, Array]:
-        """Return the coefficients, and the intercepts at the origin."""
-        levels = params[:, -1].copy() if self.model.has_intercept else np.zeros(len(params))
-        return np.ascontiguousarray(params[:, : self.n_columns]), levels
+    @property
+    def pieces(self) -> Parts:
+        return Parts(self)
 
     def scores(self, params: Array) -> Array:
         scores = linear.scores(self.sample.X, *self.parts(params), centre=self.centre)
         return scores if self.sample.offsets is None else scores + self.sample.offsets
 
-    def evaluate(self, params: Array) -> Point:
-        (X, y, weights, offsets), (likelihood, _, l2, l1) = self.sample, self.model
+    def means(self, params: Array) -> Array:
+        """The latest are kept, since a precision is fitted in many steps at the same means."""
+        if self._means is None or not np.array_equal(self._means[0], params):
+            self._means = params, self.model.likelihood.means(self.scores(params))
+        return self._means[1]
+
+    def _derive(self, rows: slice) -> tuple[float, Array]:
+        """Return the loss and the slopes of rows whose scores are in `state`."""
+        scores, y, weights = self.state[rows], self.sample.y[rows], self.sample.weights[rows]
+        if not self._has_idle_rows:
+            return self.model.likelihood.derive(scores, y, weights)
+        # A row without weight may have a score that overflows.
+        loss, slopes, kept = 0.0, np.zeros_like(scores), np.flatnonzero(weights)
+        own, scores[:] = scores[kept], 0
+        if len(kept):
+            loss, slopes[kept] = self.model.likelihood.derive(own, y[kept], weights[kept])
+            scores[kept] = own
+        return loss, slopes
+
+    def loss_sums(self, params: Array) -> tuple[float, Array, Array]:
+        X, offsets = self.sample.X, self.sample.offsets
         coef, levels = self.parts(params)
         fill = linear.scorer(X, coef, levels, self.centre if self.is_dense else None)
 
@@ -90,7 +170,7 @@ class Problem:
             fill(rows, scores := self.state[rows])
             if offsets is not None:
                 scores += offsets[rows]
-            loss, slopes = likelihood.derive(scores, y[rows], weights[rows])
+            loss, slopes = self._derive(rows)
             return (
                 loss,
                 linear.weighted_sums(X, rows, slopes, self.centre),
@@ -100,29 +180,21 @@ class Problem:
         most_rows = _BLOCK_BYTES // X.strides[0] + 1 if self.is_dense and X.strides[0] else 0
         with np.errstate(invalid="ignore", over="ignore"):
             loss, sums, totals = sum_blocks(add, self.n_rows, self.row_cost, coef.size, most_rows)
-            gradient = np.empty(self.shape)
-            gradient[:, -1] = totals
-            np.add(sums, l2 * coef, out=gradient[:, : self.n_columns])
-            penalty = l2 / 2 * np.vdot(coef, coef) + (l1 and l1 * abs(coef).sum())
-        return Point(params, float(loss + penalty), gradient)
+        return loss, sums, totals
 
-    def null_params(self) -> Array:
-        """Return parameters that predict about the mean target everywhere."""
-        params, (_, y, weights, offsets) = np.zeros(self.shape), self.sample
-        if self.model.has_intercept:
-            params[:, -1] = self.model.likelihood.level(y, weights)
-            params[:, -1] -= 0 if offsets is None else np.average(offsets, 0, weights)
-        return params
+    def target_sums(self) -> tuple[float, Array, Any]:
+        _, y, weights, offsets = self.sample
+        shift = 0.0 if offsets is None else np.einsum("i,ij->j", weights, offsets)
+        return weights.sum(), np.einsum("i,i...->...", weights, y), shift
 
     def null_fit(self) -> tuple[float, Array]:
-        """Return the objective at `null_params`, and the size of each row's slope there."""
-        (_, y, weights, offsets), levels = self.sample, self.parts(self.null_params())[1]
+        offsets, levels = self.sample.offsets, self.parts(self.null_params())[1]
         sizes = np.empty(self.n_rows)
 
         def add(rows: slice) -> tuple[float]:
             scores = self.state[rows]
             scores[:] = levels if offsets is None else levels + offsets[rows]
-            loss, slopes = self.model.likelihood.derive(scores, y[rows], weights[rows])
+            loss, slopes = self._derive(rows)
             np.einsum("ij->i", abs(slopes), out=sizes[rows])
             return (loss,)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._drivers.glm_curvature import Inverse, inverse_of
-from fastml._drivers.glm_problem import Point, Problem
+from fastml._drivers.glm_problem import Objective, Point
 from fastml._kernels import lasso
 from fastml._runtime.kinds import Array
 
@@ -73,7 +73,7 @@ def smooth_step(point: Point, memory: Memory) -> Step:
     return Step(move, -np.vdot(move, point.gradient))
 
 
-def taxes_of(problem: Problem) -> Array:
+def taxes_of(problem: Objective) -> Array:
     """Return each parameter's L1 penalty."""
     taxes = np.zeros(problem.shape)
     taxes[:, : problem.n_columns] = problem.model.l1
@@ -128,7 +128,7 @@ def proximal_step(point: Point, matrix: Array, taxes: Array) -> Step:
     return Step((found - start).reshape(taxes.shape), gain())
 
 
-def search(problem: Problem, point: Point, step: Step) -> tuple[Point | None, int]:
+def search(problem: Objective, point: Point, step: Step) -> tuple[Point | None, int]:
     """Return a point that is lower enough, if rounding leaves one, and the passes that it took."""
     length = 1.0
     for count in range(1, _MOST_TRIALS):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._drivers.lloyd import Clustering, Settings, converge, lloyd, no_sums
+from fastml._drivers.lloyd import Clustering, Clusters, Settings, converge, lloyd, no_sums
 from fastml._drivers.points import DensePoints, Points, SparsePoints
 from fastml._drivers.seeding import kmeans_plus_plus
 from fastml._drivers.sparse_rows import used_columns
@@ -24,7 +24,8 @@ from fastml._runtime.memory import require_memory
 class Space:
     """Rows in the coordinates in which k-means works."""
 
-    def __init__(self, X: Any, n_centres: int, on_sphere: bool) -> None:
+    def __init__(self, X: Any, n_centres: int, on_sphere: bool, narrows: bool = True) -> None:
+        """`narrows` lets sparse rows go without their unused columns."""
         self.on_sphere, self.n_columns = on_sphere, X.shape[1]
         self.is_zero = np.zeros(0, bool)
         self.columns: Array | None = None
@@ -35,11 +36,12 @@ class Space:
             self.points = DensePoints(X, n_centres)
         else:
             columns, renumbered = used_columns(X)
-            if 2 * len(columns) < self.n_columns:
+            if narrows and 2 * len(columns) < self.n_columns:
                 # One more column, of zeros, stands for all the unused ones.
                 self.columns = columns
                 X = type(X)((X.data, renumbered, X.indptr), (X.shape[0], len(columns) + 1))
             self.points = SparsePoints(X)
+        self.dtype = np.float32 if X.dtype == np.float32 else np.float64
         size = n_centres * (48 * X.shape[1] + 4 * self.n_columns)
         require_memory(size, f"{n_centres} centres of {self.n_columns} columns")
 
@@ -52,10 +54,9 @@ class Space:
         return unit_rows(centres)[0] if self.on_sphere else centres
 
     def _outward(self, centres: Array) -> Array:
-        dtype = np.float32 if self.points.X.dtype == np.float32 else np.float64
         if self.columns is None:
-            return centres.astype(dtype)
-        whole = np.zeros((len(centres), self.n_columns), dtype)
+            return centres.astype(self.dtype)
+        whole = np.zeros((len(centres), self.n_columns), self.dtype)
         whole[:, self.columns] = centres[:, :-1]
         return whole
 
@@ -68,9 +69,8 @@ class Space:
         settings: Settings,
         rng: np.random.Generator,
     ) -> Clustering:
-        weights, fixed = self._without_zero_rows(weights)
-        if not weights.any():
-            raise ValueError("Every row of X that has weight is zero, so none has a direction.")
+        weights, fixed = self.without_zero_rows(weights)
+        require_direction(weights.any())
         settings = self._own(settings)
         runs = (
             lloyd(self.points, weights, self.start(weights, k, init, rng), settings, rng)
@@ -80,14 +80,18 @@ class Space:
         centres = self._outward(centres)
         if self.on_sphere or self.columns is not None:
             labels = self.labels(centres)  # by the centres as the user holds them, as predict will
-        return Clustering(centres, labels, self._total(inertia, fixed), self._total(history, fixed))
+        return Clustering(
+            centres, labels, self.objective(inertia, fixed), self.objective(history, fixed)
+        )
 
     def centres(
         self, weights: Array, k: int, settings: Settings, rng: np.random.Generator
     ) -> Array:
         """Make one Euclidean run from k-means++, without measuring its result."""
         start = self.start(weights, k, "k-means++", rng)
-        return self._outward(converge(self.points, weights, start, self._own(settings), rng)[0])
+        return self._outward(
+            converge(Clusters(self.points, weights), start, self._own(settings), rng)[0]
+        )
 
     def _own(self, settings: Settings) -> Settings:
         """The tolerance is relative to the mean variance of all the user's columns."""
@@ -107,10 +111,10 @@ class Space:
         return distances
 
     def inertia(self, centres: Array, weights: Array, labels: Array | None = None) -> float:
-        weights, fixed = self._without_zero_rows(weights)
+        weights, fixed = self.without_zero_rows(weights)
         labels = self.labels(centres) if labels is None else labels
         squares = self.points.own_squares(labels, self.inward(centres))
-        return self._total(float((weights * squares).sum()), fixed)
+        return self.objective(float((weights * squares).sum()), fixed)
 
     def mean(self, weights: Array) -> Array:
         """Return the weighted mean of the rows, as one centre."""
@@ -128,13 +132,18 @@ class Space:
         repeats = bool(np.count_nonzero(weights) < k)
         return self.points.take(rng.choice(len(weights), k, repeats, weights / weights.sum()))
 
-    def _without_zero_rows(self, weights: Array) -> tuple[Array, float]:
+    def without_zero_rows(self, weights: Array) -> tuple[Array, float]:
         if not self.is_zero.any():
             return weights, 0.0
         return weights * ~self.is_zero, float(weights[self.is_zero].sum())
 
-    def _total(self, squares: Any, fixed: float) -> Any:
+    def objective(self, squares: Any, fixed: float) -> Any:
         return squares / 2 + fixed if self.on_sphere else squares
+
+
+def require_direction(has_weight: Any) -> None:
+    if not has_weight:
+        raise ValueError("Every row of X that has weight is zero, so none has a direction.")
 
 
 def unit_rows(X: Any) -> tuple[Any, Array]:

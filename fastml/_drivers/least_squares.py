@@ -15,6 +15,7 @@ from fastml._drivers import normal_equations as normal
 from fastml._drivers.block_sums import sum_blocks
 from fastml._drivers.moments import Moments, moments, near_means
 from fastml._drivers.normal_equations import NO_SCATTER, Factor, Totals
+from fastml._drivers.parts import Parts
 from fastml._kernels import residuals
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
@@ -41,6 +42,23 @@ class Data(NamedTuple):
 
     def weights_of(self, rows: slice) -> Array:
         return np.ones(len(self.Y[rows])) if self.weights is None else self.weights[rows]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self)
+
+
+class SplitData(NamedTuple):
+    parts: Parts  # each a Data
+    shape: tuple[int, int]
+    centred: bool
+
+
+AnyData = Data | SplitData
 
 
 class Solution(NamedTuple):
@@ -109,9 +127,10 @@ def _centre(data: Data, means: Moments, rows: slice, out: Array) -> Array:
     return out
 
 
-def fit(data: Data, totals: Totals, alphas: Array) -> Solution:
+def fit(data: AnyData, totals: Totals, alphas: Array) -> Solution:
     """Solve, given the data's own totals and one alpha for each target."""
-    if totals.root is not None and (solution := _fit_dual(data, totals, alphas)):
+    is_wide = totals.root is not None
+    if is_wide and isinstance(data, Data) and (solution := _fit_dual(data, totals, alphas)):
         return solution
     found = None
     if totals.root is None:
@@ -119,7 +138,7 @@ def fit(data: Data, totals: Totals, alphas: Array) -> Solution:
         if found[0].condition > _REFINABLE:
             totals, found = _rooted(data, totals), None
     solution, factors = _solve(totals, data.centred, alphas, found)
-    enough = _SAFE if math.prod(data.X.shape) > _FEW_VALUES else 100
+    enough = _SAFE if math.prod(data.shape) > _FEW_VALUES else 100
     for targets, factor in factors:
         if factor.condition > enough and _is_worth_refining(factor, data):
             _refine(data, solution, targets, factor, alphas[targets[0]])
@@ -181,13 +200,19 @@ def _has_cancelled(solution: Solution, share: float) -> bool:
     return bool((solution.squared_errors < share * terms).any())
 
 
-def _squared_errors(data: Data, totals: Totals, coef: Array) -> Array:
+def _squared_errors(data: AnyData, totals: Totals, coef: Array) -> Array:
     centre = totals.moments.mean * data.centred
     return _squares(data, coef.T, centre[: len(coef)], centre[len(coef) :])
 
 
-def _squares(data: Data, vectors: Array, centre: Array, levels: Array | None = None) -> Array:
+def _squares(data: AnyData, vectors: Array, centre: Array, levels: Array | None = None) -> Array:
     """Return the sums of squares of (X - centre) @ vectors.T, less Y - levels if given."""
+    weight, sums, squares = data.parts.total(_powers, vectors, centre, levels)
+    # The rounding of the centre moves every value alike.
+    return np.maximum(squares - sums**2 / weight * (data.centred or levels is None), 0)
+
+
+def _powers(data: Data, vectors: Array, centre: Array, levels: Array | None) -> tuple:
     fill = linear.scorer(data.X, np.ascontiguousarray(vectors), np.zeros(len(vectors)), centre)
 
     def add(rows: slice) -> tuple[Array, Array]:
@@ -199,14 +224,12 @@ def _squares(data: Data, vectors: Array, centre: Array, levels: Array | None = N
     sums, squares = sum_blocks(
         add, len(data.Y), linear.row_cost(data.X, len(vectors)), len(vectors)
     )
-    weight = len(data.Y) if data.weights is None else data.weights.sum()
-    # The rounding of the centre moves every value alike.
-    return np.maximum(squares - sums**2 / weight * (data.centred or levels is None), 0)
+    return len(data.Y) if data.weights is None else data.weights.sum(), sums, squares
 
 
-def _rooted(data: Data, totals: Totals) -> Totals:
+def _rooted(data: AnyData, totals: Totals) -> Totals:
     """Columns that are exactly dependent, as full sets of dummies are, need no QR."""
-    if math.prod(data.X.shape) > _FEW_VALUES and (guess := normal.guess_dependence(totals, _SAFE)):
+    if math.prod(data.shape) > _FEW_VALUES and (guess := normal.guess_dependence(totals, _SAFE)):
         centre = totals.moments.mean[: totals.n_columns]
         is_right = len(guess.allowed) and (
             (np.sqrt(_squares(data, guess.combinations, centre)) <= guess.allowed).all()
@@ -217,8 +240,17 @@ def _rooted(data: Data, totals: Totals) -> Totals:
     return _by_qr(data, totals)
 
 
-def _by_qr(data: Data, totals: Totals) -> Totals:
-    means, width = totals.moments, totals.moments.anchors.shape[1]
+def _by_qr(data: AnyData, totals: Totals) -> Totals:
+    means = totals.moments._replace(scatter=NO_SCATTER)
+    return totals._replace(moments=means, root=data.parts.merged(_stacked, _root_about, means))
+
+
+def _stacked(*roots: Array) -> Array:
+    return normal.compressed(np.vstack(roots))
+
+
+def _root_about(data: Data, means: Moments) -> Array:
+    width = means.anchors.shape[1]
     size = max(_COPY_SIZE // width, 4 * width)
 
     def factor(run: slice) -> Array:
@@ -233,8 +265,7 @@ def _by_qr(data: Data, totals: Totals) -> Totals:
         roots = run_all(
             factor, slices(0, len(data.Y), max(4 * size, -(-len(data.Y) // _MOST_RUNS)))
         )
-    root = normal.compressed(np.vstack(roots))
-    return totals._replace(moments=means._replace(scatter=NO_SCATTER), root=root)
+    return _stacked(*roots)
 
 
 def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
@@ -263,15 +294,17 @@ def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
     return Solution(coef, mean[width:] - mean[:width] @ coef, errors, len(rows) - 1, totals)
 
 
-def _is_worth_refining(factor: Factor, data: Data) -> bool:
+def _is_worth_refining(factor: Factor, data: AnyData) -> bool:
     """A factor from QR has no estimate of its condition, so one is made."""
-    if factor.condition < np.inf or math.prod(data.X.shape) <= _FEW_VALUES:
+    if factor.condition < np.inf or math.prod(data.shape) <= _FEW_VALUES:
         return True
     scaled = factor.upper / np.linalg.norm(factor.upper, axis=0)
     return bool(scaled.size and scipy.linalg.lapack.dtrcon(scaled)[0] ** 2 * 100 * _SAFE < 1)
 
 
-def _refine(data: Data, solution: Solution, targets: Array, factor: Factor, alpha: float) -> None:
+def _refine(
+    data: AnyData, solution: Solution, targets: Array, factor: Factor, alpha: float
+) -> None:
     """Correct a solution in place, by steps that solve for its exact gradient."""
     assert solution.totals is not None
     coef, intercept, means = solution.coef, solution.intercept, solution.totals.moments
@@ -294,8 +327,15 @@ def _refine(data: Data, solution: Solution, targets: Array, factor: Factor, alph
         last = gain
 
 
-def _exact_gradient(data: Data, coef: Array, targets: Array) -> tuple[Array, Array]:
+def _exact_gradient(data: AnyData, coef: Array, targets: Array) -> tuple[Array, Array]:
     """Return [X 1]'W r and the sums of w r^2, for the residuals r of these targets."""
+    terms, errors = zip(*data.parts.each(_gradient_terms, coef, targets), strict=True)
+    gradient = np.array([math.fsum(row.tolist()) for row in np.hstack(terms)])
+    return gradient.reshape(len(targets), -1).T, np.sum(errors, axis=0)
+
+
+def _gradient_terms(data: Data, coef: Array, targets: Array) -> tuple[Array, Array]:
+    """Each row of the first result has the terms of one exact sum."""
     by_target, size = (
         np.ascontiguousarray(coef.T),
         linear.padded(_COPY_SIZE // 2 // len(coef) + 1, 64),
@@ -318,9 +358,7 @@ def _exact_gradient(data: Data, coef: Array, targets: Array) -> tuple[Array, Arr
         return sums.reshape(len(targets) * len(coef), -1), errors
 
     parts = run_blocks(add, len(data.Y), len(coef) * (1.0 + len(targets)), size)
-    terms = np.hstack([sums for sums, _ in parts])
-    gradient = np.array([math.fsum(row.tolist()) for row in terms]).reshape(len(targets), -1)
-    return gradient.T, np.sum([errors for _, errors in parts], axis=0)
+    return np.hstack([sums for sums, _ in parts]), np.sum([errors for _, errors in parts], axis=0)
 
 
 def fit_positive(totals: Totals, centred: bool, alphas: Array) -> Solution:

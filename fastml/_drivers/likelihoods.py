@@ -32,9 +32,9 @@ class OneScore:
     def means(self, scores: Array) -> Array:
         return self.link.mean(scores[:, 0])
 
-    def level(self, y: Array, weights: Array) -> Array:
+    def level(self, mean: Any) -> Array:
         """Return the score of the mean target."""
-        mean, (low, high) = np.einsum("i,i", weights, y) / weights.sum(), self.family.bounds
+        low, high = self.family.bounds
         mean = low + _MARGIN if mean <= low else high - _MARGIN if mean >= high else mean
         with np.errstate(all="ignore"):
             return self.link.score(np.array([mean]))
@@ -72,8 +72,8 @@ class ClassScores:
     def means(self, scores: Array) -> Array:
         return linear.softmax(scores.copy())
 
-    def level(self, y: Array, weights: Array) -> Array:
-        scores = np.log(np.maximum(np.einsum("i,ij->j", weights, y) / weights.sum(), _MARGIN))
+    def level(self, mean: Any) -> Array:
+        scores = np.log(np.maximum(mean, _MARGIN))
         return scores - scores.mean()
 
     def derive(self, scores: Array, y: Array, weights: Array) -> tuple[float, Array]:

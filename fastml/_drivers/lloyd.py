@@ -2,11 +2,11 @@
 
 from __future__ import annotations  # or np.random would be imported at once
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastml._drivers.points import Assignment, Points
+from fastml._drivers.points import Points
 from fastml._drivers.seeding import draw_rows
 from fastml._kernels import cluster_sums
 from fastml._kernels.cluster_sums import Members, Sums
@@ -107,22 +107,91 @@ def no_sums(k: int, n_columns: int) -> Sums:
     return Sums(np.zeros(k), np.zeros(k), np.zeros((k, n_columns)))
 
 
+class AnyClusters(Protocol):
+    """Rows, each with the label of a centre, wherever they lie."""
+
+    def start(self, centres: Array) -> None:
+        """Label every row afresh."""
+
+    def follow(self, centres: Array) -> int:
+        """Label the rows by centres that have moved, and return how many labels changed."""
+
+    def summarise(self) -> tuple[Array, Array, Array]:
+        """Return each cluster's weight, its mean, and its weighted squared distance from that."""
+
+    def refill(self, empty: Array, centres: Array, rule: str, rng: np.random.Generator) -> None:
+        """Give each empty cluster one row, from among those that are not on a centre already."""
+
+    def finish(self, centres: Array) -> tuple[Array, float]:
+        """Return the labels by the last centres, and the inertia."""
+
+
+class Clusters:
+    """AnyClusters of rows in this process."""
+
+    def __init__(self, points: Points, weights: Array) -> None:
+        self.points, self.weights = points, weights
+
+    def start(self, centres: Array) -> None:
+        self.assignment = self.points.assignment(centres)
+        self.assignment.update(centres)
+        self.tally = _Tally(self.points, self.weights, self.assignment.labels, centres)
+
+    def follow(self, centres: Array) -> int:
+        self.assignment.update(centres)
+        return self.tally.move_to(self.assignment.labels)
+
+    def summarise(self) -> tuple[Array, Array, Array]:
+        means, spreads = self.tally.summarise()
+        return self.tally.sums.weights, means, spreads
+
+    def misfits(self, centres: Array) -> Array:
+        """Return the squared distance to its centre of each row that may move, and else zero."""
+        labels = self.assignment.labels
+        squares = self.points.own_squares(labels, centres) * (self.weights > 0)
+        masses, sizes, _ = self.tally.sums  # a mean is off by rounding in proportion to these
+        return squares * (squares * masses[labels] > 1e-22 * sizes[labels])
+
+    def relabel(self, rows: Array, labels: Array) -> None:
+        self.assignment.relabel(rows, labels)
+        self.tally.move_to(self.assignment.labels)
+
+    def refill(self, empty: Array, centres: Array, rule: str, rng: np.random.Generator) -> None:
+        squares = self.misfits(centres)
+        if not (count := min(len(empty), int(np.count_nonzero(squares)))):
+            return
+        if rule == "random":
+            rows = np.unique(draw_rows(self.weights * (squares > 0), count, rng))
+        else:
+            rows = largest(squares, count)
+        self.relabel(rows, empty[: len(rows)])
+
+    def finish(self, centres: Array) -> tuple[Array, float]:
+        self.assignment.update(centres)
+        labels = self.assignment.labels
+        return labels, float((self.weights * self.points.own_squares(labels, centres)).sum())
+
+
+def largest(values: Array, count: int) -> Array:
+    """Return the places of the largest values, from the largest down."""
+    places = np.argpartition(values, -count)[-count:]
+    return places[np.argsort(-values[places], stable=True)]
+
+
 def converge(
-    points: Points, weights: Array, centres: Array, settings: Settings, rng: np.random.Generator
-) -> tuple[Array, Assignment, list[float]]:
-    """Return the last centres, the assignment of one step before, and the history."""
-    assignment = points.assignment(centres)
-    assignment.update(centres)
-    tally = _Tally(points, weights, assignment.labels, centres)
+    clusters: AnyClusters, centres: Array, settings: Settings, rng: np.random.Generator
+) -> tuple[Array, list[float]]:
+    """Return the last centres and the history. The labels are left one step behind."""
+    clusters.start(centres)
     history: list[float] = []
     is_settled = False
     with progress_bar("k-means", settings.max_iter, settings.verbose) as advance:
         while True:
-            means, spreads = tally.summarise()
-            if not tally.sums.weights.all() and settings.empty_cluster != "drop":
-                _refill(assignment, tally, centres, settings.empty_cluster, rng)
-                means, spreads = tally.summarise()
-            masses, previous = tally.sums.weights, centres
+            masses, means, spreads = clusters.summarise()
+            if not masses.all() and settings.empty_cluster != "drop":
+                clusters.refill(np.flatnonzero(masses == 0), centres, settings.empty_cluster, rng)
+                masses, means, spreads = clusters.summarise()
+            previous = centres
             centres = _new_centres(means, masses, previous, settings.on_sphere)
             off_mean = _squares(centres - means) if settings.on_sphere else 0
             history.append(float((spreads + masses * off_mean).sum()))
@@ -137,30 +206,32 @@ def converge(
             )
             if settings.empty_cluster == "drop" and not masses.all():
                 centres = centres[masses > 0]
-                assignment = points.assignment(centres)
-                assignment.update(centres)
-                tally = _Tally(points, weights, assignment.labels, centres)
+                clusters.start(centres)
                 if len(history) < settings.max_iter:
                     continue
             if is_settled or is_slow or len(history) == settings.max_iter:
                 break
-            assignment.update(centres)
-            is_settled = tally.move_to(assignment.labels) == 0
-    return centres, assignment, history
+            is_settled = clusters.follow(centres) == 0
+    return centres, history
 
 
 def lloyd(
     points: Points, weights: Array, centres: Array, settings: Settings, rng: np.random.Generator
 ) -> Clustering:
-    centres, assignment, history = converge(points, weights, centres, settings, rng)
-    if points.X.dtype == np.float32:
-        centres = centres.astype(np.float32).astype(np.float64)
-    assignment.update(centres)
-    labels = assignment.labels
+    dtype = np.float32 if points.X.dtype == np.float32 else np.float64
+    return cluster(Clusters(points, weights), centres, settings, rng, dtype)
+
+
+def cluster(
+    clusters: AnyClusters, centres: Array, settings: Settings, rng: np.random.Generator, dtype: Any
+) -> Clustering:
+    """The last labels are by the centres as `dtype` holds them."""
+    centres, history = converge(clusters, centres, settings, rng)
+    centres = centres.astype(dtype).astype(np.float64)
+    labels, inertia = clusters.finish(centres)
     if settings.empty_cluster == "drop":
         is_used = np.bincount(labels, minlength=len(centres)) > 0
         centres, labels = centres[is_used], (np.cumsum(is_used, dtype=np.int32) - 1)[labels]
-    inertia = float((weights * points.own_squares(labels, centres)).sum())
     return Clustering(centres, labels, inertia, np.array(history))
 
 
@@ -180,22 +251,3 @@ def _new_centres(means: Array, masses: Array, previous: Array, on_sphere: bool) 
 def _mean_variance(means: Array, masses: Array, spreads: Array) -> float:
     centre = np.einsum("i,ij->j", masses / masses.sum(), means)
     return float((spreads + masses * _squares(means - centre)).sum() / masses.sum() / len(centre))
-
-
-def _refill(
-    assignment: Assignment, tally: _Tally, centres: Array, rule: str, rng: np.random.Generator
-) -> None:
-    """Give each empty cluster one row, from among those that are not on a centre already."""
-    empty = np.flatnonzero(tally.sums.weights == 0)
-    squares = tally.points.own_squares(assignment.labels, centres) * (tally.weights > 0)
-    masses, sizes, _ = tally.sums  # a mean is off by rounding in proportion to these
-    squares *= squares * masses[assignment.labels] > 1e-22 * sizes[assignment.labels]
-    count = min(len(empty), int(np.count_nonzero(squares)))
-    if count == 0:
-        return
-    if rule == "random":
-        rows = np.unique(draw_rows(tally.weights * (squares > 0), count, rng))
-    else:
-        rows = np.argpartition(squares, -count)[: -count - 1 : -1]
-    assignment.relabel(rows, empty[: len(rows)])
-    tally.move_to(assignment.labels)

@@ -6,6 +6,8 @@ diagonal floor. Raising its eigenvalues to that floor is the exact M step under 
 
 from __future__ import annotations  # or np.random would be imported at once
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from fastml._drivers import gaussians
 from fastml._drivers.gaussians import Mixture, Statistics
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import Settings
+from fastml._drivers.parts import Parts
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
@@ -21,7 +24,7 @@ from fastml._runtime.progress import progress_bar
 
 # The floor is this, but within these shares of the column's variance inside the first clusters.
 _FLOOR, _LEAST_SHARE, _MOST_SHARE = 1e-6, 1e-10, 1e-6
-_KMEANS = Settings(max_iter=300, tol=1e-4, empty_cluster="farthest", on_sphere=False, verbose=False)
+KMEANS = Settings(max_iter=300, tol=1e-4, empty_cluster="farthest", on_sphere=False, verbose=False)
 
 
 class Options(NamedTuple):
@@ -50,16 +53,28 @@ class Fit(NamedTuple):
     floors: Array
 
 
+class Rows(NamedTuple):
+    parts: Parts  # each a pair of X and its weights
+    width: int
+    weight: float
+    first_statistics: Callable[..., Statistics]  # takes what `_first_statistics` does after weights
+
+
+def rows_here(X: Array, weights: Array) -> Rows:
+    first = functools.partial(_first_statistics, X, weights)
+    return Rows(Parts((X, weights)), X.shape[1], weights.sum(), first)
+
+
 def fit_mixture(
-    X: Array, weights: Array, k: int, given: Given, options: Options, rng: np.random.Generator
+    rows: Rows, k: int, given: Given, options: Options, rng: np.random.Generator
 ) -> Fit:
-    width = X.shape[1]
+    width = rows.width
     size = 80 * k * width * (width if options.kind in ("full", "tied") else 1)
     require_memory(size, f"{k} components of {width:,} columns")
     floors, runs = given.floors, []
     with blas.one_thread():
         for _ in range(options.n_init if given.means is None else 1):
-            found = _first_statistics(X, weights, k, given.means, options, rng)
+            found = rows.first_statistics(k, given.means, options, rng)
             floors = _floors(found) if floors is None else floors
             shares, means, covariances = _estimate(found, options)
             model = _regularised(
@@ -68,17 +83,21 @@ def fit_mixture(
                 covariances if given.covariances is None else given.covariances,
                 _floors_of_kind(floors, options),
             )
-            runs.append(_climb(model, X, weights, floors, options))
+            runs.append(_climb(model, rows, floors, options))
             runs = [max(runs, key=lambda run: run.history[-1])]
     return runs[0]
 
 
-def _climb(model: Mixture, X: Array, weights: Array, floors: Array, options: Options) -> Fit:
+def _gather(part: tuple[Array, Array], model: Mixture) -> Statistics:
+    return gaussians.gather(model, *part)
+
+
+def _climb(model: Mixture, rows: Rows, floors: Array, options: Options) -> Fit:
     history: list[float] = []
-    previous, total = model, weights.sum()
+    previous, total = model, rows.weight
     with progress_bar("Gaussian mixture", max(options.max_iter, 1), options.verbose) as advance:
         while True:
-            found = gaussians.gather(model, X, weights)
+            found = rows.parts.merged(Statistics.merge, _gather, model)
             gain = found.log_likelihood / total - (history[-1] if history else -np.inf)
             if gain < 0:  # through rounding or the ridge
                 return Fit(previous, history, True, floors)
@@ -166,21 +185,36 @@ def _first_statistics(
     options: Options,
     rng: np.random.Generator,
 ) -> Statistics:
-    """Gather each row in the component of its nearest centre, which also fills its gaps."""
-    is_missing = np.isnan(X) if np.isnan(X.min()) else None
+    is_missing = gaps_of(X)
     labels = None
     if means is None:
         rows, own = (X, weights) if is_missing is None else _without_gaps(X, is_missing, weights, k)
         space = Space(rows, k, False)
         if options.start == "kmeans":
-            means, labels, *_ = space.fit(own, k, "k-means++", 1, _KMEANS, rng)
+            means, labels, *_ = space.fit(own, k, "k-means++", 1, KMEANS, rng)
         elif options.start == "random":
             means, labels = space.mean(own).repeat(k, 0), rng.permutation(len(X)) % k
         else:
             means = space.start(
                 own, k, "k-means++" if options.start == "k-means++" else "random", rng
             )
-    means = means.astype(float)
+    return gather_by_centres(X, weights, is_missing, means, labels, options)
+
+
+def gaps_of(X: Array) -> Array | None:
+    return np.isnan(X) if np.isnan(X.min()) else None
+
+
+def gather_by_centres(
+    X: Array,
+    weights: Array,
+    is_missing: Array | None,
+    means: Array,
+    labels: Array | None,
+    options: Options,
+) -> Statistics:
+    """Gather each row in the component of its label or nearest centre, which fills its gaps."""
+    means, k = means.astype(float), len(means)
     if is_missing is not None:
         if labels is None or options.start == "kmeans":
             labels = gaussians.score(
@@ -200,10 +234,14 @@ def _round(means: Array, variance: float) -> Mixture:
     return Mixture(np.ones(len(means)), means, variances, variances**-0.5, 1 / variances)
 
 
+def are_enough(n_whole: int, n_rows: int, k: int) -> bool:
+    return n_whole >= max(10 * k, n_rows / 10)
+
+
 def _without_gaps(X: Array, is_missing: Array, weights: Array, k: int) -> tuple[Array, Array]:
     """Return the complete rows if there are enough, and else all rows with means in their gaps."""
     is_whole = ~is_missing.any(axis=1) & (weights > 0)
-    if is_whole.sum() >= max(10 * k, len(X) / 10):
+    if are_enough(is_whole.sum(), len(X), k):
         return X[is_whole], weights[is_whole]
     means = weights @ np.where(is_missing, 0, X) / (weights @ ~is_missing)
     return np.where(is_missing, means.astype(X.dtype), X), weights

@@ -34,6 +34,16 @@ class DenseOperand(NamedTuple):
         products = linear.scores(self.X, vectors.T / self.scales, centre=self.centre)
         return products if self.weights is None else products * np.sqrt(self.weights)[:, None]
 
+    def steps(self, n_vectors: int) -> list["DenseOperand"]:
+        """Return runs of rows whose products with so many vectors are small."""
+        size = max(_STEP_VALUES // 4 // n_vectors, 4 * n_vectors)
+        return [
+            self._replace(
+                X=self.X[rows], weights=None if self.weights is None else self.weights[rows]
+            )
+            for rows in pool.slices(0, len(self.X), size)
+        ]
+
     def normal(self, vectors: Array) -> Array:
         """Return M'M vectors."""
         X, coef = self.X, np.ascontiguousarray(vectors.T / self.scales)

@@ -115,9 +115,7 @@ class DensePoints(_Points):
             if scanner is None:
                 search = functools.partial(scan.scan_directly, EUCLIDEAN.metric, rows, candidates)
             else:
-                search = functools.partial(
-                    scanner.scan, rows, screening.part_of(self.coded.coded, block)
-                )
+                search = functools.partial(scanner.scan, rows, self.coded.codes(block))
             expected = (block.stop - block.start) * min(len(candidates), 16)
             return Pairs(*results.collect_pairs(search, squares, expected, Improvements)[2:])
 

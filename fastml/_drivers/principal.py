@@ -190,7 +190,7 @@ def _likeliest_rank(variances: Array, n: float) -> int:
 
 
 def absorb(old: Summary | None, X: Any, weights: Array | None) -> Summary:
-    """Add a batch. Roots are stacked, since adding scatters would square the condition number."""
+    """Add a batch."""
     (weight, n_rows), width = totals(X, weights), X.shape[1]
     if X.shape[0] > 2 * width:
         found = centre(X, weights, True, True)
@@ -203,11 +203,18 @@ def absorb(old: Summary | None, X: Any, weights: Array | None) -> Summary:
         shift = np.einsum("i,ij->j", weights / weight, offsets := X - anchor)
         root = ((offsets - shift) * np.sqrt(weights)[:, None])[weights > 0]
         new = Summary(weight, n_rows, anchor, shift, root)
-    if old is not None:
-        (weight,), (anchor,), (shift,) = old.means().merged_means(new.means())
-        root = np.vstack([old.root, old.means().gaps(new.means()), new.root])
-        new = Summary(float(weight), old.n_rows + n_rows, anchor, shift, root)
-    if len(new.root) <= width:
+    return _compressed(new) if old is None else merged(old, new)
+
+
+def merged(old: Summary, new: Summary) -> Summary:
+    """Roots are stacked, since adding scatters would square the condition number."""
+    (weight,), (anchor,), (shift,) = old.means().merged_means(new.means())
+    root = np.vstack([old.root, old.means().gaps(new.means()), new.root])
+    return _compressed(Summary(float(weight), old.n_rows + new.n_rows, anchor, shift, root))
+
+
+def _compressed(new: Summary) -> Summary:
+    if len(new.root) <= (width := len(new.anchor)):
         return new
     with blas.one_thread() if width <= SMALL else blas.allowed_threads():
         return new._replace(root=np.asarray(np.linalg.qr(new.root, "r")))

@@ -6,6 +6,7 @@ are far below the largest, so where those are wanted, M is read again in their s
 
 from __future__ import annotations  # or np.random would be imported at once
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +94,17 @@ def _refined(M: Operand, k: int, found: Spectrum) -> Spectrum:
         min(squares[k - 1 : k + 1]) < trusted * squares[first]
     ):
         first = int(np.count_nonzero(squares >= trusted * squares[first]))
-        tail = eigenpairs(plain(np.ascontiguousarray(M.times(vectors[:, first:]))).gram())
+        tail = eigenpairs(_gram_along(M, vectors[:, first:]))
         squares[first:] = np.minimum(tail.squares, squares[first - 1])
         vectors[:, first:] = vectors[:, first:] @ tail.vectors
     return Spectrum(squares, vectors)
+
+
+def _gram_along(M: Operand, vectors: Array) -> Array:
+    """Return (M V)'(M V), without holding all of M V."""
+    steps = M.steps(vectors.shape[1]) if isinstance(M, DenseOperand) else [M]
+    grams = (plain(np.ascontiguousarray(step.times(vectors))).gram() for step in steps)
+    return functools.reduce(np.add, grams)
 
 
 def _iterated(M: Operand, k: int, found: Spectrum) -> Spectrum:

@@ -7,7 +7,7 @@ from fastml._core import frames, params
 from fastml._core.matrices import check_matrix
 from fastml._core.targets import check_weights
 from fastml._drivers.kmeans import Space
-from fastml._drivers.lloyd import Settings
+from fastml._drivers.lloyd import Clustering, Settings
 from fastml._runtime.kinds import Array
 from fastml.cluster._centres import START_RULES, StartedModel, require_rows, warn_of_few_clusters
 
@@ -100,23 +100,26 @@ class KMeans(StartedModel):
         X, k = check_matrix(X, keep_bytes=True), int(self.n_clusters)
         require_rows(X.shape[0], k)
         weights, rng = check_weights(sample_weight, X.shape[0]), params.make_rng(self.random_state)
-        on_sphere = self.metric == "cosine"
-        settings = Settings(
-            self.max_iter, self.tol, self.empty_cluster, on_sphere, bool(self.verbose)
-        )
-        found = Space(X, k, on_sphere).fit(weights, k, *self._starts(X, rng, 10), settings, rng)
+        settings = self._settings()
+        space = Space(X, k, settings.on_sphere)
+        return self._keep(names, space.fit(weights, k, *self._starts(X, rng, 10), settings, rng))
 
+    def _settings(self) -> Settings:
+        on_sphere = self.metric == "cosine"
+        return Settings(self.max_iter, self.tol, self.empty_cluster, on_sphere, bool(self.verbose))
+
+    def _keep(self, names: list[str] | None, found: Clustering) -> Self:
         n_used = int(np.count_nonzero(np.bincount(found.labels)))
         if n_used < len(found.centres):
-            warn_of_few_clusters(n_used, k)
+            warn_of_few_clusters(n_used, self.n_clusters)
         self._set_fitted(
             names,
-            X.shape[1],
+            found.centres.shape[1],
             cluster_centers_=found.centres,
             labels_=found.labels,
             inertia_=found.inertia,
             inertia_history_=found.history,
             n_iter_=len(found.history),
-            _on_sphere=on_sphere,
+            _on_sphere=self.metric == "cosine",
         )
         return self

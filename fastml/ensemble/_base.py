@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml._core import params
 from fastml._core.matrices import MOST_ROWS
-from fastml._core.tables import learn_table
+from fastml._core.tables import Table, learn_table
 from fastml._core.targets import check_weights
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
@@ -49,16 +49,25 @@ class Forest(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. With `bootstrap`, a row's weight is its odds of being drawn."""
+        self._check_params()
+        self._check_combination()
+        return self._fit_table(self._table(X, not self._is_warm), y, sample_weight)
+
+    @property
+    def _is_warm(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
+
+    def _table(self, X: Any, is_first: bool) -> Table:
+        return (learn_table if is_first else self._read_more)(X, self.categorical_features)
+
+    def _fit_table(self, table: Table, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         from fastml._drivers import forests
         from fastml._drivers.trees import Trees
 
-        self._check_params()
-        self._check_combination()
-        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        is_warm = self._is_warm
         parts, n_old = ([self._trees], len(self._trees)) if is_warm else ([], 0)
-        table = (self._read_more if is_warm else learn_table)(X, self.categorical_features)
         given = check_weights(sample_weight, table.X.shape[0])
-        targets, weights, attributes = self._learn_targets(y, given)
+        targets, weights, attributes = self._learn_targets(y, given, classes)
         if is_warm:
             self._check_continuation(targets, attributes)
         sampling = self._choose_sampling(weights)
@@ -76,10 +85,13 @@ class Forest(TreeModel):
             draft = type(self)(**self.get_params())
             draft._set_table(table, _sampling=tuple(sampling), **attributes)
             draft._add_out_of_bag(table.X, targets, given)
+        return self._become(draft)
+
+    def _become(self, draft: "Forest") -> Self:
         self._forget_derived()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(vars(draft))
+        vars(self).update(vars(draft) | self.get_params())
         return self
 
     @property
@@ -113,6 +125,8 @@ class Forest(TreeModel):
                 raise ValueError(f"{name} is only available if bootstrap=True.")
 
     def _check_continuation(self, targets: "Targets", attributes: dict[str, Any]) -> None:
+        if not self._sampling:
+            raise ValueError("warm_start cannot go on from a forest that was grown on a cluster.")
         if self.n_estimators < len(self._trees):
             raise ValueError(
                 f"n_estimators={self.n_estimators} must be at least the {len(self._trees)} trees "
@@ -123,7 +137,7 @@ class Forest(TreeModel):
         if len(targets.values) != self.n_outputs_ or not is_alike:
             raise ValueError("With warm_start=True, y must have the same outputs and classes.")
         if self.n_estimators == len(self._trees):
-            warnings.warn("warm_start grows no trees unless n_estimators rises.", stacklevel=3)
+            warnings.warn("warm_start grows no trees unless n_estimators rises.", stacklevel=4)
 
     def _choose_sampling(self, weights: Array) -> "Sampling":
         from fastml._drivers.forests import Sampling
@@ -149,7 +163,7 @@ class Forest(TreeModel):
                 warnings.warn(
                     f"{is_unseen.sum()} rows were in the sample of every tree, and the out-of-bag "
                     "score leaves them out. More trees would cover them.",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
             is_scored = ~is_unseen & (weights > 0)
             scored = targets._replace(values=targets.values[:, is_scored])
@@ -220,6 +234,8 @@ class Forest(TreeModel):
         from fastml._drivers.forests import Sampling
 
         self._check_fitted()
+        if not self._sampling:
+            raise AttributeError("A forest grown on a cluster keeps no estimators_samples_.")
         sampling, seeds = Sampling(*self._sampling), self._seeds.astype(np.int64).reshape(-1, 1)
         if not (sampling.n_rows > 0 and 0 <= sampling.n_draws <= MOST_ROWS):
             raise ValueError("This forest's sampling is impossible. Its file was damaged.")

@@ -1,5 +1,6 @@
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,24 +32,40 @@ class _Generalized(LikelihoodModel, Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the mean of y. A weight counts as so many rows. `offset` is added to the score."""
         self._check_params()
-        family, link = _resolved(self.family, self.link)
         rows, names = check_rows(X)
         weights = targets.check_weights(sample_weight, rows.shape[0])
-        y, totals, classes = self._targets(y, len(weights), family, link)
-        if not (weights := weights * totals).any():
-            raise ValueError("y has no counts in any row of positive weight.")
+        sample, classes = self._sample(rows, y, weights, offset)
+        pose = partial(self._problem, X, sample)
+        return self._fit_family(
+            names, classes, sample[2].sum(), as_columns(sample[1]).shape[1], pose
+        )
+
+    def _sample(
+        self, rows: Any, y: Any, weights: Array, offset: Any, classes: Array | None = None
+    ) -> tuple[tuple, Array | None]:
+        """Return the rows, targets, weights and offsets, and the classes if y has labels."""
+        family, link = _resolved(self.family, self.link)
+        y, totals, classes = self._targets(y, len(weights), family, link, classes)
         offsets = self._offsets(offset, len(y), as_columns(y).shape[1])
-        strength = self.alpha * weights.sum()
+        return (rows, y, weights * totals, offsets), classes
+
+    def _fit_family(
+        self, names: list[str] | None, classes: Any, weight: float, n_scores: int, pose: Callable
+    ) -> Self:
+        if not weight:
+            raise ValueError("y has no counts in any row of positive weight.")
+        (family, link), strength = _resolved(self.family, self.link), self.alpha * weight
         penalties = strength * (1 - self.l1_ratio), strength * self.l1_ratio
-        labels = () if link else range(y.shape[1]) if classes is None else classes
-        found = self._maximise(X, (rows, y, weights, offsets), family, link, penalties, labels)
+        labels = () if link else range(n_scores) if classes is None else classes
+        found = self._maximise(pose, family, link, penalties, labels)
+        width = found["coef_"].shape[1]
         if link:
             found |= {"coef_": found["coef_"][0], "intercept_": found["intercept_"][0]}
         extras = {"classes_": classes, "precision_": getattr(family, "precision", None)}
         for name, value in extras.items():
             vars(self).pop(name, None)
             found |= {} if value is None else {name: value}
-        self._set_fitted(names, rows.shape[1], _fitted_as=(self.family, self.link), **found)
+        self._set_fitted(names, width, _fitted_as=(self.family, self.link), **found)
         return self
 
     def _targets(

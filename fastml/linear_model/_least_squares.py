@@ -15,7 +15,7 @@ from fastml.linear_model._base import LinearModel, name_bad_value, warn_unconver
 
 if TYPE_CHECKING:
     from fastml._drivers.gaussian import Uncertainty
-    from fastml._drivers.least_squares import Data, Solution
+    from fastml._drivers.least_squares import AnyData, Data, Solution
     from fastml._drivers.normal_equations import Totals
     from fastml.linear_model._summary import Summary
 
@@ -59,12 +59,15 @@ class _LeastSquares(LinearModel, Regressor):
         """Return X @ coef_.T + intercept_."""
         return self._linear_prediction(X)
 
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.positive and self.solver == "gd":
+            raise ValueError('solver="gd" cannot keep coefficients positive. Use solver="auto".')
+
     def _fit(self, given: Any, y: Any, sample_weight: Any, is_partial: bool) -> Self:
         from fastml._drivers.least_squares import Data
 
         self._check_params()
-        if self.positive and self.solver == "gd":
-            raise ValueError('solver="gd" cannot keep coefficients positive. Use solver="auto".')
         goes_on, scan = is_partial and self.__sklearn_is_fitted__(), sample_weight is not None
         X = self._check_like_fit(given, scan=scan) if goes_on else check_matrix(given, scan=scan)
         names = getattr(self, "feature_names_in_", None)
@@ -84,11 +87,22 @@ class _LeastSquares(LinearModel, Regressor):
                     X, np.ascontiguousarray(Y[:, own], float), weights, bool(self.fit_intercept)
                 )
                 found.append(self._solve(given, data, alphas[own], before, is_partial))
+        is_flat = np.ndim(self.coef_) == 1 if goes_on else self._is_flat(y)
+        return self._keep(names, found, alphas, (is_flat, y.ndim == 1), is_partial)
+
+    def _keep(
+        self,
+        names: Any,
+        found: list["Solution"],
+        alphas: Array,
+        flat: tuple[bool, bool],
+        is_partial: bool,
+    ) -> Self:
+        """`flat` says whether the coefficients, and the intercept, lose the targets' axis."""
         if not all(part.converged for part in found):
             warn_unconverged(f"{type(self).__name__} did not reach tol. Raise max_iter.")
 
         coef, intercept, errors = (np.hstack(parts) for parts in list(zip(*found, strict=True))[:3])
-        is_flat = np.ndim(self.coef_) == 1 if goes_on else self._is_flat(y)
         sums = {"errors": errors, "alphas": alphas, "centred": bool(self.fit_intercept)}
         if all(_is_worth_keeping(part.totals, is_partial) for part in found):
             sums["totals"] = [part.totals.as_state() for part in found if part.totals]
@@ -97,9 +111,9 @@ class _LeastSquares(LinearModel, Regressor):
         vars(self).pop("cost_history_", None)
         self._set_fitted(
             names,
-            X.shape[1],
-            coef_=np.ascontiguousarray(coef[:, 0] if is_flat else coef.T),
-            intercept_=intercept[0] if y.ndim == 1 else intercept,
+            len(coef),
+            coef_=np.ascontiguousarray(coef[:, 0] if flat[0] else coef.T),
+            intercept_=intercept[0] if flat[1] else intercept,
             rank_=found[0].rank,
             n_iter_=max(1, steps - 1),
             _sums=sums | {"is_free": not self.positive},
@@ -122,13 +136,10 @@ class _LeastSquares(LinearModel, Regressor):
     ) -> "Solution":
         from fastml._drivers import descent, least_squares
 
-        is_given = self.solver == "gd" and self.learning_rate != "auto"
-        rate = float(self.learning_rate) if is_given else None
-        settings = descent.Settings(self.solver != "gd", rate, self.max_iter or 10_000, self.tol)
         if self._iterates(data.X, is_partial):
             if not frames.is_sparse(data.X):
                 check_matrix(given)
-            return descent.fit_rows(data, alphas, settings)
+            return descent.fit_rows(data, alphas, self._descent())
         with np.errstate(invalid="ignore", over="ignore"):
             totals = least_squares.summarise(data, is_final=not is_partial)
             sizes = totals.squares()
@@ -140,10 +151,22 @@ class _LeastSquares(LinearModel, Regressor):
             if solution.totals is None or not (self.positive or self.solver == "gd"):
                 return solution
             totals = solution.totals
+        return self._from_totals(data, totals, alphas)
+
+    def _descent(self) -> Any:
+        from fastml._drivers.descent import Settings
+
+        is_given = self.solver == "gd" and self.learning_rate != "auto"
+        rate = float(self.learning_rate) if is_given else None
+        return Settings(self.solver != "gd", rate, self.max_iter or 10_000, self.tol)
+
+    def _from_totals(self, data: "AnyData", totals: "Totals", alphas: Array) -> "Solution":
+        from fastml._drivers import descent, least_squares
+
         if self.positive:
             return least_squares.fit_positive(totals, data.centred, alphas)
         if self.solver == "gd":
-            return descent.fit_totals(totals, data.centred, alphas, settings)
+            return descent.fit_totals(totals, data.centred, alphas, self._descent())
         return least_squares.fit(data, totals, alphas)
 
     def _totals(self, purpose: str, error: type = ValueError) -> list[Any]:

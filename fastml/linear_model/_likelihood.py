@@ -1,18 +1,21 @@
 """What the models that are fitted by maximum likelihood share."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastml._core import frames, params
 from fastml._core.matrices import check_matrix
-from fastml._drivers.families import Bernoulli, Family, Link, Multinomial
+from fastml._drivers.families import Bernoulli, Dirichlet, Family, Link, Multinomial
+from fastml._drivers.mapped import is_mapped
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml.linear_model._base import LinearModel, name_bad_value, warn_unconverged
 
 if TYPE_CHECKING:
+    from fastml._drivers.glm_problem import Model, Problem
     from fastml.linear_model._summary import Summary
 
 _SOLVERS = {"auto": "auto", "newton": "newton", "lbfgs": "lbfgs", "gd": "gd"} | dict.fromkeys(
@@ -41,37 +44,45 @@ class LikelihoodModel(LinearModel):
     inference: bool
     _inference: dict[str, Any] | None
 
+    def _problem(self, given: Any, sample: tuple, model: "Model") -> "Problem":
+        """`sample` is the unscanned X, y, weights and offsets."""
+        from fastml._drivers.glm_problem import Problem, Sample
+
+        rows, X = Sample(*sample), sample[0]
+        is_unscanned = not frames.is_sparse(X)
+        if is_unscanned and (X.size < _MANY_VALUES or not rows.weights.all()):
+            name_bad_value(given, X)
+            is_unscanned = False
+        # The solver skips rows without weight. Inference and the fit of a precision do not.
+        must_drop = self.inference or isinstance(model.likelihood.family, Dirichlet)
+        if not rows.weights.all() and (must_drop or not is_mapped(X)):
+            rows = rows.take(kept := np.flatnonzero(rows.weights), rows.weights[kept])
+        problem = Problem(rows, model)
+        if is_unscanned:
+            name_bad_value(given, problem.leverages)
+        return problem
+
     def _maximise(
         self,
-        given: Any,
-        sample: tuple[Any, Array, Array, Array | None],
+        pose: Callable[["Model"], Any],
         family: Family,
         link: Link | None,
         penalties: tuple[float, float],
         labels: Any = (),
     ) -> dict[str, Any]:
-        """Return the fitted attributes. `sample` is the unscanned X, y, weights and offsets."""
+        """Return the fitted attributes. `pose` gives the objective of a model on the rows."""
         from fastml._drivers import glm, glm_inference
-        from fastml._drivers.glm_problem import Model, Problem, Sample
+        from fastml._drivers.glm_problem import Model
         from fastml._drivers.likelihoods import likelihood_of
 
         if self.inference and any(penalties):
             raise ValueError(
                 "inference=True holds for unpenalised fits alone. Use alpha=0, or C=np.inf."
             )
-        rows, X = Sample(*sample), sample[0]
-        is_unscanned = not frames.is_sparse(X)
-        if is_unscanned and (X.size < _MANY_VALUES or not rows.weights.all()):
-            name_bad_value(given, X)
-            is_unscanned = False
-        if not rows.weights.all():
-            rows = rows.take(kept := np.flatnonzero(rows.weights), rows.weights[kept])
         model = Model(likelihood_of(family, link), bool(self.fit_intercept), *map(float, penalties))
         settings = glm.Settings(_SOLVERS[self.solver], self.max_iter, self.tol, bool(self.verbose))
         with blas.one_thread():
-            problem = Problem(rows, model)
-            if is_unscanned:
-                name_bad_value(given, problem.leverages)
+            problem = pose(model)
             found = glm.fit(problem, settings, self._warm_params(problem.origin, problem.shape))
             inference = glm_inference.infer(problem, found.params) if self.inference else None
             coef, levels = problem.parts(found.params)

@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -116,18 +117,24 @@ class LogisticRegression(LikelihoodModel, LinearClassifier):
             weights = (
                 weights * targets.class_weights(self.class_weight, classes, codes, weights)[codes]
             )
+        sample = rows, self._marks(codes, len(classes)), weights, None
+        return self._fit_classes(names, classes, partial(self._problem, X, sample))
+
+    @staticmethod
+    def _marks(codes: Array, n_classes: int) -> Array:
+        return codes.astype(float) if n_classes == 2 else one_hot(codes, n_classes)
+
+    def _fit_classes(self, names: list[str] | None, classes: Array, pose: Callable) -> Self:
         strength = 0.0 if self.penalty is None else 1 / self.C
         share = {"l2": 0.0, "l1": 1.0}.get(str(self.penalty), self.l1_ratio or 0.0)
         penalties = strength * (1 - share), strength * share
         with jobs_context(self.n_jobs):
             if len(classes) == 2:
-                sample = rows, codes.astype(float), weights, None
-                found = self._maximise(X, sample, Bernoulli(), LINKS["logit"], penalties)
+                found = self._maximise(pose, Bernoulli(), LINKS["logit"], penalties)
             else:
-                sample = rows, one_hot(codes, len(classes)), weights, None
-                found = self._maximise(X, sample, Multinomial(), None, penalties, classes)
+                found = self._maximise(pose, Multinomial(), None, penalties, classes)
         found["n_iter_"] = np.array([found["n_iter_"]], np.int32)
-        self._set_fitted(names, rows.shape[1], classes_=classes, **found)
+        self._set_fitted(names, found["coef_"].shape[1], classes_=classes, **found)
         return self
 
     def predict_proba(self, X: Any) -> Array:

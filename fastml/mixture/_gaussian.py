@@ -167,35 +167,54 @@ class GaussianMixture(Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture. In the likelihood, a weight counts as that many copies of a row."""
-        from fastml._drivers.mixture_em import Given, Options, fit_mixture
+        from fastml._drivers.mixture_em import rows_here
 
         self._check_params()
-        names, k = frames.column_names(frames.as_frame(X)), int(self.n_components)
-        is_warm, kind = self.warm_start and self.__sklearn_is_fitted__(), self.covariance_type
-        X = self._rows(X) if is_warm else check_matrix(_not_sparse(X), if_missing=None)
-        if len(X) < max(k, 2):
-            raise ValueError(f"n_samples={len(X)} should be >= n_components={k}, and >= 2.")
+        names = frames.column_names(frames.as_frame(X))
+        X = self._training_rows(X)
+        self._check_size(len(X))
         weights = check_weights(sample_weight, len(X))
         if not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
-        if np.isnan(X[0]).any() and (is_empty := np.isnan(X).all(axis=0)).any():
-            column = (names or range(X.shape[1]))[is_empty.argmax()]
+        if np.isnan(X[0]).any():
+            self._check_columns(names, np.isnan(X).all(axis=0))
+        return self._fit_rows(names, rows_here(X, weights))
+
+    @property
+    def _is_warm(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
+
+    def _training_rows(self, X: Any) -> Array:
+        return self._rows(X) if self._is_warm else check_matrix(_not_sparse(X), if_missing=None)
+
+    def _check_size(self, n_rows: int) -> None:
+        if n_rows < max(k := self.n_components, 2):
+            raise ValueError(f"n_samples={n_rows} should be >= n_components={k}, and >= 2.")
+
+    def _check_columns(self, names: list[str] | None, is_empty: Array) -> None:
+        if is_empty.any():
+            column = (names or range(len(is_empty)))[is_empty.argmax()]
             raise ValueError(f"Column {column!r} of X has only missing values. Leave it out.")
-        given = Given(*(self._last_fit() if is_warm else self._chosen_start(X.shape[1])))
+
+    def _fit_rows(self, names: list[str] | None, rows: Any) -> Self:
+        from fastml._drivers.mixture_em import Given, Options, fit_mixture
+
+        k, kind = int(self.n_components), self.covariance_type
+        given = Given(*(self._last_fit() if self._is_warm else self._chosen_start(rows.width)))
         ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
         limits = self.n_init, self.max_iter, self.tol, bool(self.verbose)
         options = Options(kind, ridge, self.init_params, *limits)
-        found = fit_mixture(X, weights, k, given, options, params.make_rng(self.random_state))
+        found = fit_mixture(rows, k, given, options, params.make_rng(self.random_state))
         if self.max_iter and not found.converged:
             warnings.warn(
                 f"The best run did not converge in max_iter={self.max_iter} steps. Raise max_iter "
                 "or tol, or try other starts.",
                 sklearn_bridge.shared_class(ConvergenceWarning),
-                stacklevel=2,
+                stacklevel=3,
             )
         self._set_fitted(
             names,
-            X.shape[1],
+            rows.width,
             weights_=found.model.weights.copy(),
             means_=found.model.means.copy(),
             covariances_=_outward(found.model.covariances, kind),

@@ -8,6 +8,7 @@ from fastml._core import frames, params, targets
 from fastml._core.matrices import as_numbers
 from fastml._core.roles import Classifier
 from fastml._core.tables import Table, TableEstimator
+from fastml._drivers.bayes import Statistics
 from fastml._drivers.linear import log_softmax, softmax
 from fastml._kernels.bayes import Batch
 from fastml._runtime.kinds import Array
@@ -66,7 +67,8 @@ class NaiveBayes(TableEstimator, Classifier):
 
         counts = np.bincount(codes, weights, len(merged))
         counts += 0 if is_first else before(self.class_count_)
-        attributes = self._learn(table, Batch(codes, weights), counts, None if is_first else before)
+        found = self._statistics(table, Batch(codes, weights), len(merged))
+        attributes = self._learn(table, found, counts, None if is_first else before)
         self._set_table(
             table, classes_=merged, class_count_=counts, _is_closed=is_closed, **attributes
         )
@@ -77,7 +79,11 @@ class NaiveBayes(TableEstimator, Classifier):
     def _table(self, X: Any, is_first: bool) -> Table:
         raise NotImplementedError
 
-    def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
+    def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
+        """Return all that the model needs of these rows."""
+        raise NotImplementedError
+
+    def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
         """Return the fitted attributes. `before` is None for a first batch."""
         raise NotImplementedError
 

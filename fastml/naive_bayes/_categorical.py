@@ -11,6 +11,7 @@ from fastml._core.matrices import as_numbers
 from fastml._core.raw_columns import NOTHING
 from fastml._core.tables import Table, in_order, learn_table
 from fastml._drivers import bayes
+from fastml._drivers.bayes import Statistics
 from fastml._kernels.bayes import Batch
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
@@ -31,16 +32,17 @@ class _WithCategories(Smoothed):
     category_count_: list[Array]
     feature_log_prob_: list[Array]
 
+    def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
+        sizes = {column: len(book) for column, book in table.books.items()}
+        return Statistics(tuple(bayes.category_counts(table.X, batch, n_classes, sizes)))
+
     def _category_attributes(
-        self, table: Table, batch: Batch, n_classes: int, before: Any
+        self, table: Table, found: Statistics, n_classes: int, before: Any
     ) -> dict[str, Any]:
         """The table's codebooks are put in order, and lose the categories that have no weight."""
-        sizes = {column: len(book) for column, book in table.books.items()}
         counts = [np.zeros((n_classes, 0))] * table.X.shape[1]
         least = self._least_categories(len(counts))
-        for j, own in zip(
-            sizes, bayes.category_counts(table.X, batch, n_classes, sizes), strict=True
-        ):
+        for j, own in zip(list(table.books), found.sums, strict=True):
             if before and (n_old := len(self._books.get(j, ()))):
                 own[:, :n_old] += before(self.category_count_[j][:, :n_old])
             old = table.books.pop(j)
@@ -142,8 +144,8 @@ class CategoricalNB(_WithCategories):
         are_codes = all(map(_is_code, seen))
         return list(range(max(int(seen[-1]) + 1, least))) if are_codes else seen
 
-    def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
-        attributes = self._category_attributes(table, batch, len(counts), before)
+    def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
+        attributes = self._category_attributes(table, found, len(counts), before)
         return attributes | self._prior_attributes(counts)
 
     def _scores(self, X: Any, is_whole: bool) -> Array:
@@ -206,9 +208,13 @@ class MixedNB(_WithCategories, WithNormals):
         refuse_sparse(X, self)
         return (learn_table if is_first else self._read_more)(X, self.categorical_features)
 
-    def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
-        attributes = self._normal_attributes(table, batch, len(counts), before)
-        attributes |= self._category_attributes(table, batch, len(counts), before)
+    def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
+        found = super()._statistics(table, batch, n_classes)
+        return found._replace(moments=self._normal_moments(table, batch, n_classes))
+
+    def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
+        attributes = self._normal_attributes(found.moments, before)
+        attributes |= self._category_attributes(table, found, len(counts), before)
         return attributes | self._prior_attributes(counts)
 
     def _scores(self, X: Any, is_whole: bool) -> Array:

@@ -1,5 +1,6 @@
 """Naive Bayes for counts and for flags, whose scores are linear in the row."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ import numpy as np
 from fastml._core import params
 from fastml._core.tables import Table, number_table
 from fastml._drivers import bayes, linear
+from fastml._drivers.bayes import Statistics
 from fastml._kernels.bayes import Batch
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
@@ -41,6 +43,22 @@ class _Linear(Smoothed):
 
     def _table(self, X: Any, is_first: bool) -> Table:
         return number_table(X, None if is_first else self)
+
+    def _class_sums(self, X: Any, batch: Batch, n_classes: int) -> tuple[Array, ...]:
+        raise NotImplementedError
+
+    def _scores_of(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
+        def gather(X: Any, rows: slice) -> Statistics:
+            return Statistics(self._class_sums(X, bayes.part_of(batch, rows), n_classes))
+
+        return functools.reduce(Statistics.merge, bayes.in_steps(table.X, gather))
+
+    def _scores(self, X: Any, is_whole: bool) -> Array:
+        found = list(bayes.in_steps(self._read_numbers(X), lambda X, _: self._scores_of(X)))
+        return np.concatenate(found) if found[1:] else found[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -98,15 +116,18 @@ class MultinomialNB(_Linear):
             )
         return X
 
-    def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
-        sums = bayes.class_sums(self._counts(table.X), batch, len(counts))
+    def _class_sums(self, X: Any, batch: Batch, n_classes: int) -> tuple[Array, ...]:
+        return (bayes.class_sums(self._counts(X), batch, n_classes),)
+
+    def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
+        (sums,) = found.sums
         if before:
             sums += before(self.feature_count_)
         logs = bayes.log_shares(sums, self._alpha(sums.shape[1]))
         return {"feature_count_": sums, "feature_log_prob_": logs} | self._prior_attributes(counts)
 
-    def _scores(self, X: Any, is_whole: bool) -> Array:
-        X, logs = self._read_numbers(X), self.feature_log_prob_
+    def _scores_of(self, X: Any) -> Array:
+        logs = self.feature_log_prob_
         logs = logs if logs.min() >= bayes.LEAST_LOG else logs.clip(bayes.LEAST_LOG)
         scores = linear.scores(X, logs, self.class_log_prior_)
         if np.isnan(scores[:, 0]).any():
@@ -174,12 +195,15 @@ class BernoulliNB(_Linear):
             raise ValueError("With binarize=None, X must lie between 0 and 1. Set a threshold.")
         return X, gaps
 
-    def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
-        flags, gaps = self._flags(table.X)
-        ones = bayes.class_sums(flags, batch, len(counts))
-        missing = np.zeros((len(counts), 1))
+    def _class_sums(self, X: Any, batch: Batch, n_classes: int) -> tuple[Array, ...]:
+        flags, gaps = self._flags(X)
+        missing = np.zeros((n_classes, 1))
         if gaps is not None:
-            missing = bayes.class_sums(gaps, batch, len(counts))
+            missing = bayes.class_sums(gaps, batch, n_classes)
+        return bayes.class_sums(flags, batch, n_classes), missing
+
+    def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
+        ones, missing = found.sums
         if before:
             ones, missing = ones + before(self.feature_count_), missing + before(self._gap_counts)
         alpha = self._alpha(ones.shape[1])
@@ -190,8 +214,8 @@ class BernoulliNB(_Linear):
         attributes = {"feature_count_": ones, "feature_log_prob_": logs, "_gap_counts": missing}
         return attributes | self._prior_attributes(counts)
 
-    def _scores(self, X: Any, is_whole: bool) -> Array:
-        flags, gaps = self._flags(self._read_numbers(X))
+    def _scores_of(self, X: Any) -> Array:
+        flags, gaps = self._flags(X)
         of_one = self.feature_log_prob_.clip(bayes.LEAST_LOG)
         with np.errstate(divide="ignore"):
             of_zero = np.log(-np.expm1(of_one)).clip(bayes.LEAST_LOG)

@@ -6,6 +6,7 @@ import numpy as np
 from fastml._core import params
 from fastml._core.tables import Table, number_table
 from fastml._drivers import bayes
+from fastml._drivers.bayes import Statistics
 from fastml._kernels.bayes import Batch
 from fastml._runtime.kinds import Array
 from fastml.naive_bayes._base import NaiveBayes, priors, refuse_sparse
@@ -20,11 +21,12 @@ class WithNormals(NaiveBayes):
     _moments: Array
     _varies: Array
 
-    def _normal_attributes(
-        self, table: Table, batch: Batch, n_classes: int, before: Any
-    ) -> dict[str, Any]:
+    def _normal_moments(self, table: Table, batch: Batch, n_classes: int) -> Array:
         sums = bayes.moments(table.X, batch, n_classes)
         sums[:, :, list(table.books)] = 0
+        return sums
+
+    def _normal_attributes(self, sums: Array, before: Any) -> dict[str, Any]:
         if before:
             sums = bayes.pooled(np.stack([[*map(before, self._moments)], sums], axis=1))
         means, variances, added, varies = bayes.normals(sums, self.var_smoothing)
@@ -79,11 +81,14 @@ class GaussianNB(WithNormals):
         refuse_sparse(X, self)
         return number_table(X, None if is_first else self)
 
-    def _learn(self, table: Table, batch: Batch, counts: Array, before: Any) -> dict[str, Any]:
+    def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
+        return Statistics(moments=self._normal_moments(table, batch, n_classes))
+
+    def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
         shares = priors(self.priors, "priors", counts)
         if self.priors is not None and not np.isclose(np.asarray(self.priors).sum(), 1):
             raise ValueError("The sum of the priors should be 1.")
-        return {"class_prior_": shares} | self._normal_attributes(table, batch, len(counts), before)
+        return {"class_prior_": shares} | self._normal_attributes(found.moments, before)
 
     def _log_priors(self) -> Array:
         with np.errstate(divide="ignore"):

@@ -61,8 +61,13 @@ class TreeModel(TableEstimator):
     n_outputs_: int
     _trees: "Trees"
 
-    def _learn_targets(self, y: Any, weights: Array) -> tuple["Targets", Array, dict[str, Any]]:
-        """Return the targets, the rows' weights with those of classes, and fitted attributes."""
+    def _learn_targets(
+        self, y: Any, weights: Array, listed: Any = None
+    ) -> tuple["Targets", Array, dict[str, Any]]:
+        """Return the targets, the rows' weights with those of classes, and fitted attributes.
+
+        `listed` has all the classes of each output, where y may lack some.
+        """
         raise NotImplementedError
 
     def _known_targets(self, y: Any, n_rows: int) -> "Targets":
@@ -129,11 +134,15 @@ class ClassModel(TreeModel, Classifier):
     classes_: Any
     n_classes_: Any
 
-    def _learn_targets(self, y: Any, weights: Array) -> tuple["Targets", Array, dict[str, Any]]:
+    def _learn_targets(
+        self, y: Any, weights: Array, listed: Any = None
+    ) -> tuple["Targets", Array, dict[str, Any]]:
         from fastml._drivers.growing import Targets
 
         labels = as_columns(targets.check_labels(y, len(weights), type(self).__name__))
         classes, codes = zip(*map(targets.encode_labels, labels.T), strict=True)
+        if listed is not None:
+            classes, codes = listed, tuple(map(targets.known_codes, labels.T, listed))
         given = weights
         for rule, known, own in zip(self._class_weights(len(classes)), classes, codes, strict=True):
             if rule is not None:
@@ -205,7 +214,9 @@ class ClassModel(TreeModel, Classifier):
 
 
 class ValueModel(TreeModel, Regressor):
-    def _learn_targets(self, y: Any, weights: Array) -> tuple["Targets", Array, dict[str, Any]]:
+    def _learn_targets(
+        self, y: Any, weights: Array, listed: Any = None
+    ) -> tuple["Targets", Array, dict[str, Any]]:
         found = self._as_targets(y, len(weights))
         if self.criterion == "poisson" and not (
             found.values.min() >= 0 and (found.values @ weights > 0).all()
