@@ -1,16 +1,27 @@
 """What asv tracks of fastml.distributed, on a local cluster of two workers."""
 
+import importlib
+
 import numpy as np
 
 from . import data
 from .cluster_race import labelled, local_cluster, persisted
+from .measuring import skipped_if_absent
 
 
 class _OnACluster:
     timeout, rounds, repeat, number = 300, 1, (3, 5, 10.0), 1
 
+    client = None
+
+    def start(self):
+        with skipped_if_absent():
+            importlib.import_module("fastml.distributed")
+        self.client = local_cluster(2)
+
     def teardown(self, *_):
-        self.client.close()
+        if self.client:
+            self.client.close()
 
 
 class ClusterFits(_OnACluster):
@@ -27,7 +38,7 @@ class ClusterFits(_OnACluster):
             "KMeans": cluster.KMeans(32, max_iter=10, random_state=0),
             "PCA": decomposition.PCA(10),
         }[name]
-        self.client = local_cluster(2)
+        self.start()
         self.X, self.y = (persisted(self.client, own) for own in labelled(400_000))
         self.time_fit(name)  # compile
 
@@ -47,7 +58,8 @@ class Shards(_OnACluster):
     param_names = ("recall",)
 
     def setup(self, recall):
-        rows, self.client = data.blobs(201_000, 64, 1000), local_cluster(2)
+        self.start()
+        rows = data.blobs(201_000, 64, 1000)
         self.Q, self.X = rows[:1000], persisted(self.client, rows[1000:])
         self.time_build(recall)
         self.time_search(recall)

@@ -45,6 +45,9 @@ def spread(rows, columns=-1):
 
 def assert_alike(found, expected, tol):
     assert vars(found).keys() == vars(expected).keys()
+    if getattr(expected, "inference", False):
+        for pair in zip(found.summary()[2:-1], expected.summary()[2:-1], strict=True):
+            assert_allclose(*pair, tol, tol)
     for name, value in vars(expected).items():
         if name.endswith("_") and name not in ("n_iter_", "cost_history_"):
             own = getattr(found, name)
@@ -87,7 +90,8 @@ def client():
         (LogisticRegression(solver="lbfgs", tol=1e-7), X, CODES),
         (PoissonRegressor(solver="gd", tol=1e-7), X, np.round(np.exp(Y / 2))),
         (GLM("multinomial", alpha=0.01, tol=1e-7), X, LABELS),
-        (GLM("beta"), X, 1 / (1 + np.exp(Y))),
+        (GLM("beta", inference=True), X[:, :1], 1 / (1 + np.exp(Y))),
+        (GLM("gamma", inference=True), X, np.exp(Y)),
         (GaussianNB(), np.where(X > 3, np.nan, FAR), LABELS),
         (MultinomialNB(), abs(X), LABELS),
         (BernoulliNB(), np.where(X > 4, np.nan, X), LABELS),
@@ -191,7 +195,9 @@ def test_forests_on_sorted_partitions_are_about_as_good_as_one_machines(frames):
     truth, local = np.unique(LABELS)[codes], clone(model).fit(frame[names], frame["label"])
     assert model.score(fresh, truth) > local.score(fresh, truth) - 0.03
     model = fit(
-        RandomForestRegressor(3, random_state=0), lazy[["town"]], (lazy["label"] == "a") * 1.0
+        RandomForestRegressor(3, random_state=0),
+        lazy[["town"]],
+        (lazy["label"] == "a").astype(float),
     )
     assert_allclose(model.predict(pd.DataFrame({"town": ["aTrue", "cccFalse"]})), [1, 0])
 
@@ -217,7 +223,6 @@ def test_prediction_is_lazy():
         (lambda: fit(Ridge(), spread(X), Y, 0), "zero for every row"),
         (lambda: fit(Ridge(), spread(X), np.r_[Y[1:], np.nan]), "starts at row 300.* in row 299"),
         (lambda: fit(KMeans(init=max), spread(X)), "with init="),
-        (lambda: fit(GLM(inference=True), spread(X), Y), "with inference=True"),
         (lambda: fit(RandomForestRegressor(oob_score=True), spread(X), Y), "with oob_score=True"),
         (lambda: ShardedIndex(spread(X), ids=np.arange(600) % 599), "these repeat: 0"),
     ],
@@ -277,7 +282,7 @@ def kill_the_holder(client, future):
     ("model", "moment"),
     [
         (KMeans(6, tol=0, random_state=0), "summarise"),
-        (LogisticRegression(tol=1e-7), "_loss_hessian"),
+        (LogisticRegression(tol=1e-7), "loss_hessian"),
     ],
     ids=["KMeans", "LogisticRegression"],
 )

@@ -179,6 +179,7 @@ def test_importing_loads_nothing_heavy():
         "narwhals",
         "tqdm",
         "matplotlib",
+        "dask",
         "numpy.random",
     }
     assert not heavy & set(loaded)

@@ -175,7 +175,7 @@ def fit(problem: Objective, settings: Settings, start: Array | None = None) -> F
     return found._replace(converged=False)
 
 
-def _precision_sums(problem: Problem, params: Array) -> tuple[float, ...]:
+def precision_sums(problem: Problem, params: Array) -> tuple[float, ...]:
     (_, y, weights, _), family = problem.sample, problem.model.likelihood.family
     assert isinstance(family, Dirichlet)
     return tuple(weights @ terms for terms in family.precision_terms(y, problem.means(params)))
@@ -183,7 +183,7 @@ def _precision_sums(problem: Problem, params: Array) -> tuple[float, ...]:
 
 def _fit_precision(problem: Objective, family: Dirichlet, params: Array) -> None:
     for _ in range(100):
-        first, second = problem.pieces.total(_precision_sums, params)
+        first, second = problem.pieces.total(precision_sums, params)
         # Newton's step in 1 / precision, in which the slope is nearly linear.
         factor = (
             1 / np.clip(1 + first / second, 1e-2, 1e2)

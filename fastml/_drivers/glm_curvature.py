@@ -69,7 +69,7 @@ def hessian(problem: Objective, n_drawn: float = np.inf) -> Array:
     n_scores, width = problem.shape
     require_memory(24 * (n_scores * width) ** 2, f"The Hessian of {n_scores * width:,} parameters")
     threshold = _threshold(problem, n_drawn) / min(n_scores, 2)
-    return _penalised(problem, problem.pieces.total(_loss_hessian, threshold)[0])
+    return _penalised(problem, problem.pieces.total(loss_hessian, threshold)[0])
 
 
 def _threshold(problem: Objective, n_drawn: float) -> float:
@@ -80,7 +80,7 @@ def _all_curvature(problem: Problem) -> tuple[float]:
     return (own_curvatures(problem).sum(),)
 
 
-def _loss_hessian(problem: Problem, threshold: float) -> tuple[Array]:
+def loss_hessian(problem: Problem, threshold: float) -> tuple[Array]:
     (n_scores, width), likelihood = problem.shape, problem.model.likelihood
     if not isinstance(likelihood, ClassScores):
         return (weighted_products(problem, problem.state[:, 0], threshold),)

@@ -10,19 +10,17 @@ import numpy as np
 
 from fastml._drivers import glm, glm_curvature
 from fastml._drivers.families import Dirichlet, Gaussian
-from fastml._drivers.glm_problem import Problem
+from fastml._drivers.glm_problem import Objective, Problem
 from fastml._drivers.likelihoods import OneScore
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import require_memory
 
 
-def infer(problem: Problem, params: Array) -> dict[str, Any]:
-    (_, y, weights, _), likelihood = problem.sample, problem.model.likelihood
-    family, scores, (n_scores, width) = likelihood.family, problem.scores(params), problem.shape
-    means, problem.state[:] = likelihood.means(scores), scores
-    derive = likelihood.derive_expected if isinstance(likelihood, OneScore) else likelihood.derive
-    derive(problem.state, y, weights)
+def infer(problem: Objective, params: Array) -> dict[str, Any]:
+    family, (n_scores, width) = problem.model.likelihood.family, problem.shape
+    require_memory(24 * params.size**2, f"The Hessian of {params.size:,} parameters")
     first = width * (n_scores > 1)
-    information = glm_curvature.hessian(problem)[first:, first:]
+    information = problem.pieces.total(_information, params)[0][first:, first:]
     contrasts = params[1:] - params[0] if n_scores > 1 else params
 
     # Reported parameters are linear in ours: the intercept comes first, and is at zero.
@@ -37,15 +35,14 @@ def infer(problem: Problem, params: Array) -> dict[str, Any]:
         report[-1, -1], estimates = family.precision, np.append(estimates, family.precision)
     variances, rank = _variances(information, report)
 
-    n_rows, deviance = weights.sum(), weights @ family.deviance(y, means)
+    n_rows, (deviance,) = problem.weight, problem.pieces.total(_deviance, params)
     df, dispersion = n_rows * len(contrasts) - rank, None
     if family.has_dispersion:
-        dispersion = (
-            weights @ ((y - means) ** 2 / family.variance(means)) / df if df > 0 else np.nan
-        )
+        dispersion = problem.pieces.total(_pearson, params)[0] / df if df > 0 else np.nan
     spread = deviance / n_rows if isinstance(family, Gaussian) else dispersion
-    with np.errstate(all="ignore"):
-        log_likelihood = weights @ family.log_density(y, means, 1.0 if spread is None else spread)
+    (log_likelihood,) = problem.pieces.total(
+        _log_likelihood, params, 1.0 if spread is None else spread
+    )
     return {
         "estimates": estimates,
         "standard_errors": np.sqrt(variances * (1 if dispersion is None else dispersion)),
@@ -57,6 +54,31 @@ def infer(problem: Problem, params: Array) -> dict[str, Any]:
         "null_deviance": _null_deviance(problem),
         "log_likelihood": log_likelihood,
     }
+
+
+def _information(problem: Problem, params: Array) -> tuple[Array]:
+    (_, y, weights, _), likelihood = problem.sample, problem.model.likelihood
+    derive = likelihood.derive_expected if isinstance(likelihood, OneScore) else likelihood.derive
+    problem.state[:] = problem.scores(params)
+    derive(problem.state, y, weights)
+    return glm_curvature.loss_hessian(problem, 0.0)
+
+
+def _deviance(problem: Problem, params: Array) -> tuple[float]:
+    (_, y, weights, _), family = problem.sample, problem.model.likelihood.family
+    with np.errstate(all="ignore"):
+        return (weights @ family.deviance(y, problem.means(params)),)
+
+
+def _pearson(problem: Problem, params: Array) -> tuple[float]:
+    (_, y, weights, _), means = problem.sample, problem.means(params)
+    return (weights @ ((y - means) ** 2 / problem.model.likelihood.family.variance(means)),)
+
+
+def _log_likelihood(problem: Problem, params: Array, dispersion: float) -> tuple[float]:
+    (_, y, weights, _), family = problem.sample, problem.model.likelihood.family
+    with np.errstate(all="ignore"):
+        return (weights @ family.log_density(y, problem.means(params), dispersion),)
 
 
 def _variances(information: Array, report: Array) -> tuple[Array, int]:
@@ -71,34 +93,27 @@ def _variances(information: Array, report: Array) -> tuple[Array, int]:
     )
 
 
-def _observed(problem: Problem, params: Array, family: Dirichlet, curvatures: Array) -> Array:
+def _observed(problem: Objective, params: Array, family: Dirichlet, curvatures: Array) -> Array:
     """Differentiate the gradient in the free parameters and in the precision's logarithm."""
-    (_, y, weights, _), precision = problem.sample, family.precision
+    weight, precision = problem.weight, family.precision
     first = params.size - len(curvatures)
 
     def gradient(change: Array) -> Array:
         moved = params + np.append(np.zeros(first), change[:-1]).reshape(params.shape)
         family.precision = precision * np.exp(change[-1])
-        means = problem.model.likelihood.means(problem.scores(moved))
-        own = weights @ family.precision_terms(y, means)[0]
-        return np.append(problem.evaluate(moved).gradient.ravel()[first:], own)
+        slopes = problem.evaluate(moved).gradient.ravel()[first:]
+        return np.append(slopes, problem.pieces.total(glm.precision_sums, moved)[0])
 
-    sizes = 1e-4 / np.sqrt(
-        np.append(np.where(curvatures > 0, curvatures, 1), weights.sum()) / weights.sum()
-    )
+    sizes = 1e-4 / np.sqrt(np.append(np.where(curvatures > 0, curvatures, 1), weight) / weight)
     matrix = np.array([gradient(change) - gradient(-change) for change in np.diag(sizes)])
     family.precision = precision
     matrix /= 2 * sizes[:, None]
     return (matrix + matrix.T) / 2
 
 
-def _null_deviance(problem: Problem) -> float:
+def _null_deviance(problem: Objective) -> float:
     """Return the deviance of the best model without columns, at the same precision if any."""
-    model = problem.model
-    null = Problem(problem.sample._replace(X=np.zeros((problem.n_rows, 1))), model)
-    params = null.null_params()
-    if model.has_intercept:
+    params = (null := problem.without_columns()).null_params()
+    if problem.model.has_intercept:
         params = glm.minimise(null, glm.Settings("newton", 100, 1e-6), None).params
-    with np.errstate(all="ignore"):
-        means = model.likelihood.means(null.scores(params))
-        return problem.sample.weights @ model.likelihood.family.deviance(problem.sample.y, means)
+    return null.pieces.total(_deviance, params)[0]

@@ -36,6 +36,9 @@ class Sample(NamedTuple):
         offsets = None if self.offsets is None else self.offsets[rows]
         return Sample(self.X[rows], self.y[rows], weights, offsets)
 
+    def without_columns(self) -> "Sample":
+        return self._replace(X=np.zeros((len(self.y), 1)))
+
 
 class Model(NamedTuple):
     likelihood: Likelihood
@@ -71,6 +74,9 @@ class Objective:
         """Return the coefficients, and the intercepts at the origin."""
         levels = params[:, -1].copy() if self.model.has_intercept else np.zeros(len(params))
         return np.ascontiguousarray(params[:, : self.n_columns]), levels
+
+    def without_columns(self) -> "Objective":
+        raise NotImplementedError
 
     def loss_sums(self, params: Array) -> tuple[float, Array, Array]:
         """Return the loss, and its slopes in the coefficients and in the intercepts."""
@@ -137,6 +143,9 @@ class Problem(Objective):
     @property
     def pieces(self) -> Parts:
         return Parts(self)
+
+    def without_columns(self) -> "Problem":
+        return Problem(self.sample.without_columns(), self.model)
 
     def scores(self, params: Array) -> Array:
         scores = linear.scores(self.sample.X, *self.parts(params), centre=self.centre)
@@ -212,7 +221,7 @@ class Problem(Objective):
         if not self.is_dense:
             squared = type(X)((np.square(X.data, dtype=float), X.indices, X.indptr), X.shape)
             usual = np.bincount(X.indices, squared.data, self.n_columns) / self.n_rows
-            return squared @ (1 / np.maximum(usual, 1e-300) / max(1, np.count_nonzero(usual)))
+            return squared @ (1 / np.maximum(usual, 1e-300) / (np.count_nonzero(usual) or 1))
         with np.errstate(invalid="ignore", over="ignore"):
             few = X[:: -(-self.n_rows // _SCALE_ROWS)] - self.centre
             usual = np.einsum("ij,ij->j", few, few) / len(few)

@@ -153,7 +153,7 @@ def _build(part: Partition, metric: str, recall: float, p: float | None) -> Shar
         source, ids = read_source(part.X, find_metric(metric, p)), _own_ids(part)
         X, checksum = source.X, 0
         for values in (ids, X.indptr, X.indices, X.data) if frames.is_sparse(X) else (ids, X):
-            checksum = zlib.crc32(values, checksum)
+            checksum = zlib.crc32(values.data, checksum)
         return Shard(build_kind(choose_kind(source, recall, False), source, ids, recall), checksum)
 
 

@@ -18,7 +18,7 @@ from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml.distributed._cluster import WorkerParts
 from fastml.distributed._partitions import Partitions
-from fastml.distributed._rows import Block, read_labelled, read_rows, refuse
+from fastml.distributed._rows import Block, read_labelled, read_rows
 from fastml.linear_model._glm import _holds_labels, _resolved
 from fastml.linear_model._least_squares import _target_sets
 
@@ -49,7 +49,6 @@ def _moments(data: Data) -> Moments:
 
 
 def fit_logistic(model: Any, given: Partitions) -> Any:
-    refuse(model, inference=model.inference)
     rows = read_labelled(given, check_matrix, model)
     model._check_several(classes := rows.classes())
     totals = rows.class_totals(classes)
@@ -67,7 +66,6 @@ def _class_sample(block: Block, marks: Callable, classes: Array, factors: Array)
 
 
 def fit_generalized(model: Any, given: Partitions) -> Any:
-    refuse(model, inference=model.inference)
     family, classes = _resolved(model.family, model.link)[0], None
     if any(given.parts.each(lambda part: _holds_labels(part.y, family))):
         rows = read_labelled(given, check_matrix, model)
@@ -93,7 +91,7 @@ class SplitProblem(Objective):
     """The objective over samples that each have some weight."""
 
     def __init__(self, samples: WorkerParts, model: Model) -> None:
-        first = samples.only(np.arange(len(samples)) == 0)
+        self._samples, first = samples, samples.only(np.arange(len(samples)) == 0)
         self.model, (self.origin,) = model, first.each(_origin, model)
         self._problems = samples.derive(_Piece, model, self.origin)
         shapes, sizes, row_costs, product_costs = zip(*self._problems.each(_measure), strict=True)
@@ -109,6 +107,9 @@ class SplitProblem(Objective):
     def loss_sums(self, params: Array) -> tuple[float, Array, Array]:
         self._params = params
         return _At(self._problems, self.model, None).total(_Piece.loss_sums, params)
+
+    def without_columns(self) -> "SplitProblem":
+        return SplitProblem(self._samples.derive(Sample.without_columns), self.model)
 
     def null_fit(self) -> tuple[float, None]:
         return self.loss_sums(self.null_params())[0], None

@@ -95,6 +95,7 @@ def read_partitions(X: Any, **companions: Any) -> Partitions:
 
     check_collection(X)
     given = {name: data for name, data in companions.items() if data is not None}
+    given = {name: np.asarray(data) if _is_scalar(data) else data for name, data in given.items()}
     lazy = {"X": X} | {name: data for name, data in given.items() if dask.is_dask_collection(data)}
     blocks = {name: np.ravel(whole_rows(data).to_delayed()).tolist() for name, data in lazy.items()}
     # In one graph, so that a source that they share is read once.
@@ -108,7 +109,9 @@ def read_partitions(X: Any, **companions: Any) -> Partitions:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
     if any(layout != layouts[0] for layout in layouts):
         raise ValueError("The partitions of X differ in their columns. Give them all the same.")
-    cutters = {name: _from_blocks(own, edges[name]) for name, own in futures.items()}
+    cutters: dict[str, Callable] = {
+        name: _from_blocks(own, edges[name]) for name, own in futures.items()
+    }
     for name, data in given.items():
         if name not in lazy:
             cutters[name] = _from_here(data)

@@ -49,8 +49,7 @@ def _remove(files: list[ShardFile]) -> None:
 
 
 def _write(path: Path, content: Any) -> None:
-    arrays: list = []
-    archive.write(path, state.encode(content, arrays), arrays)
+    archive.write(path, lambda arrays: state.encode(content, arrays))
 
 
 def _write_shard(shard: tuple[Index, int], file: ShardFile, checksum: int) -> None:
