@@ -1,6 +1,8 @@
 """Save and load any estimator or index. docs/saved-files.md describes the format."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 # The public modules whose classes a saved file can hold.
@@ -49,6 +51,15 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
     With `mmap=True`, arrays above 1 MiB are mapped read-only instead of read, and their checksums
     are not verified.
     """
+    with content_of(path, mmap) as model:
+        if not isinstance(model, Saveable):
+            raise ValueError("it holds no estimator or index")
+        return model
+
+
+@contextlib.contextmanager
+def content_of(path: Any, mmap: bool) -> Iterator[Any]:
+    """Yield what a file holds. An error in the block is reported as damage to the file."""
     from fastml._core import archive, state
 
     def read_once(number: int) -> Any:
@@ -59,7 +70,4 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
 
     used: set[int] = set()
     with archive.opened(path, mmap) as (description, read_array):
-        model = state.decode(description, read_once)
-        if not isinstance(model, Saveable):
-            raise ValueError("it holds no estimator or index")
-        return model
+        yield state.decode(description, read_once)

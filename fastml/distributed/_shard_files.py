@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastml._core import archive, state
+from fastml._core.saving import content_of
 from fastml.distributed._cluster import WorkerParts
 from fastml.index._base import Index
 
@@ -61,8 +62,7 @@ def _write_shard(shard: tuple[Index, int], file: ShardFile, checksum: int) -> No
 def listed(folder: Any) -> tuple[dict[str, Any], list[ShardFile]]:
     """Return the outline of the saved index, and its shards."""
     folder = Path(folder).resolve()
-    with archive.opened(folder / _MANIFEST, False) as (description, read_array):
-        content = state.decode(description, read_array)
+    with content_of(folder / _MANIFEST, False) as content:
         tag, outline = content["tag"], content["outline"]
         if not (re.fullmatch("[0-9a-f]{16}", tag) and outline["sizes"]):
             raise ValueError("it names no shards")
@@ -75,8 +75,8 @@ def read(file: ShardFile, mmap: bool) -> tuple[Index, int]:
             f"The shard {file.path} is missing. Every worker must see the folder, and an index "
             "that has been saved over must be loaded again."
         )
-    with archive.opened(file.path, mmap) as (description, read_array):
-        tag, number, index, checksum = state.decode(description, read_array)
+    with content_of(file.path, mmap) as content:
+        tag, number, index, checksum = content
         if (tag, number) != (file.tag, file.number) or not isinstance(index, Index):
             raise ValueError("it is not the shard that the manifest names, and may be a stale one")
         return index, checksum
