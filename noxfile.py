@@ -14,6 +14,7 @@ PEERS = [
     "glum",
     "pykdtree",
     "pynanoflann",
+    "pynndescent",
     "quitefastmst",
     "scikit-learn-intelex; platform_machine in 'x86_64 AMD64'",
     "sparse_dot_topn",

@@ -48,6 +48,10 @@ def fashion():
     return np.frombuffer(gzip.decompress(packed), np.uint8, offset=16).reshape(-1, 784).astype("f4")
 
 
+def vectors(name):
+    return np.load(_file("FASTML_VECTORS_DIR", f"{name}.base.npy"))
+
+
 def glosses():
     from sklearn.feature_extraction.text import TfidfVectorizer
 

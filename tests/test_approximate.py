@@ -82,6 +82,7 @@ SPOILERS = {
     "outliers": lambda X, rng: X * np.where(np.arange(len(X))[:, None] % 500 == 3, 1e18, 1),
     "heavy tails": lambda X, rng: X * np.exp(2 * rng.normal(size=(len(X), 1))),
     "far clusters": lambda X, rng: X + 1e5 * rng.integers(0, 3, (len(X), 1)),
+    "each row five times": lambda X, rng: np.vstack([X[: N // 5].repeat(5, axis=0), X[N:]]),
     "all identical": lambda X, rng: np.ones_like(X),
     "sorted": lambda X, rng: np.vstack([X[:N][X[:N, 0].argsort()], X[N:]]),
 }

@@ -42,6 +42,31 @@ def search(make, n_queries, library, k=10, metric="euclidean", algorithm="brute"
     return partial(find, make_index(), Q, k), loss
 
 
+def whole_graph(make, library, metric="euclidean"):
+    """The loss is the share of 15 neighbours that are missed, for 500 of the rows."""
+    from fastml.index import FlatIndex
+    from fastml.neighbors import KNeighborsTransformer
+
+    X, model = make(), KNeighborsTransformer(n_neighbors=15, metric=metric, recall=0.95)
+    if library == "pynndescent":
+        from pynndescent import NNDescent
+
+        def call(rows):
+            return NNDescent(rows, metric, n_neighbors=16, n_jobs=-1).neighbor_graph[0]
+
+        call(X[:3000])  # it compiles too
+    else:
+
+        def call(rows):
+            return model.fit_transform(rows).indices.reshape(len(rows), 16)
+
+    def loss(found):
+        true = FlatIndex(X, metric).search(X[:500], 16)[1]
+        return sum(len(set(a) - set(b)) for a, b in zip(true, found, strict=False)) / (500 * 15)
+
+    return partial(call, X), loss
+
+
 def _inertia(X, centres):
     """Return the mean squared distance to the nearest centre."""
     centres, total = centres.astype(float), 0.0
@@ -96,6 +121,7 @@ def _blobs(n, d, k, dtype="f4"):
 
 
 _POINTS, _DOCUMENTS = partial(data.uniform, 2_500_000, 3), partial(data.documents, 201_000)
+_DESCENT = {"peers": ("pynndescent",), "targets": (3, 1)}
 _TREE = {"algorithm": "kd_tree", "peers": TREES}
 _TEXT = {"metric": "cosine", "peers": SPARSE, "targets": (3, 10)}
 _EXACT = {"peers": WITH_FAISS, "targets": (2, 3)}
@@ -163,6 +189,10 @@ WORKLOADS = {
         "transform",
         30_000,
         peers=SKLEARN,
+    ),
+    "15-NN graph at 0.95, Fashion-MNIST": workload(whole_graph, data.fashion, **_DESCENT),
+    "15-NN graph at 0.95, glosses": workload(
+        whole_graph, partial(data.vectors, "glosses"), metric="cosine", **_DESCENT
     ),
     "radius graph, 50k x 5": workload(
         neighbours, _noise(55_000, 5), "NearestNeighbors", "radius_neighbors_graph", 5000

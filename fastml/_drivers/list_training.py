@@ -43,7 +43,7 @@ def train(
     """Train on the first of the rows `others`. Also return each row's nearest list."""
     X = flat.X
     n_lists = round((1 if is_compact else _LISTS_PER_ROOT) * math.sqrt(len(X)))
-    count = min(axes.count, _compact_width(*X.shape, n_lists)) if is_compact else axes.count
+    count = min(axes.count, _compact_width(X, n_lists)) if is_compact else axes.count
     project, head = axes.head_and_rest(count, rng), min(axes.head, count)
     chosen = others[: _SAMPLE_PER_LIST * n_lists]
     sample = np.concatenate(
@@ -59,8 +59,9 @@ def train(
     return project, *_fill(flat, project, found.centres.astype(np.float32), is_compact)
 
 
-def _compact_width(n_rows: int, n_columns: int, n_lists: int) -> int:
+def _compact_width(X: Array, n_lists: int) -> int:
     """Return the bytes of a code with which all but the rows takes an eighth of float32 rows."""
+    n_rows, n_columns = X.shape
     entries = n_rows + MOST_LANES * (n_lists + 1) + n_lists  # with padding and centres
     room = n_rows * n_columns // 2 - _ENTRY_BYTES * entries
     return room // (entries + 5 * n_columns) // 4 * 4  # an axis is kept as floats and as bytes
