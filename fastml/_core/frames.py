@@ -15,6 +15,8 @@ def as_frame(data: Any) -> Any:
         return None
     import narwhals as nw
 
+    if isinstance(data, nw.DataFrame):
+        return data
     if type(data).__name__ == "RecordBatch":
         data = sys.modules["pyarrow"].table(data)
     found = nw.from_native(data, pass_through=True)
@@ -33,22 +35,33 @@ def column_names(frame: Any) -> list[str] | None:
     return list(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 
+def holds_numbers(frame: Any) -> bool:
+    """narwhals is slow to read the types of many columns, so pandas and Polars are asked first."""
+    if frame.implementation.is_polars():
+        return all(dtype.is_numeric() for dtype in frame.to_native().dtypes)
+    return _is_plain_pandas(frame) or all(dtype.is_numeric() for dtype in frame.schema.values())
+
+
+def _is_plain_pandas(frame: Any) -> bool:
+    return frame.implementation.is_pandas() and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+        for dtype in set(frame.to_native().dtypes)
+    )
+
+
 def numbers(frame: Any, name: str) -> Array:
     """Return a frame as a matrix of floats, with NaN for whatever is missing."""
     import narwhals as nw
 
-    if frame.implementation.is_pandas():  # narwhals is slow to read the types of many columns
-        native = frame.to_native()
-        kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in set(native.dtypes)}
-        if kinds and kinds <= set("fiu"):
-            return native.to_numpy()
-    dtypes = set(frame.schema.values())
-    if all(dtype.is_numeric() for dtype in dtypes):
-        matrix = frame.to_numpy() if dtypes else np.empty(frame.shape)
+    if _is_plain_pandas(frame):
+        return frame.to_native().to_numpy()
+    if holds_numbers(frame):
+        matrix = frame.to_numpy() if frame.shape[1] else np.empty(frame.shape)
         if matrix.dtype.kind in "fiu":
             return matrix
     parts = [floats(series, name) for series in frame.iter_columns()]
-    return np.array(parts, np.float32 if dtypes == {nw.Float32} else np.float64).T
+    is_single = set(frame.schema.values()) == {nw.Float32}
+    return np.array(parts, np.float32 if is_single else np.float64).T
 
 
 def floats(series: Any, name: str) -> Array:

@@ -63,6 +63,7 @@ class TableEstimator(Estimator):
     def _read(self, X: Any) -> Any:
         """Encode rows as those of `fit` were."""
         self._check_fitted()
+        X = X if (frame := frames.as_frame(X)) is None else frame
         if not self._books and _holds_numbers(X) and not set(self._kinds.values()) - {NOTHING}:
             return self._read_numbers(X)
         return _encode(self._like_fit(X), self._books, self._kinds, None)
@@ -126,7 +127,7 @@ def _holds_numbers(table: Any) -> bool:
     if frames.is_sparse(table):
         return True
     frame = frames.as_frame(table)
-    return frame is not None and all(dtype.is_numeric() for dtype in frame.schema.values())
+    return frame is not None and frames.holds_numbers(frame)
 
 
 def _chosen(categorical: Any, table: Any, names: list[str] | None) -> set[int]:
