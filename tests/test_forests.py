@@ -183,6 +183,8 @@ def test_weights_set_the_odds_of_being_drawn(rng):
     drawn = np.concatenate(model.estimators_samples_)
     assert len(drawn) == 20 * 150 and not model.predict_proba(X)[:, 0].any()
     assert_allclose(np.bincount(weights[drawn]) / len(drawn), [0, 1 / 3, 2 / 3], atol=0.03)
+    with pytest.warns(UserWarning, match="only 1 rows"):
+        model.fit(X, weights, weights / 300)
 
 
 @pytest.mark.parametrize("bootstrap", [True, False])

@@ -114,6 +114,8 @@ def test_mixed_is_the_product_of_its_parts(rng):
     wanted = sum(part.predict_joint_log_proba(rows[part.feature_names_in_]) for part in parts)
     found = MixedNB().fit(rows, y).predict_joint_log_proba(rows)
     assert_allclose(found, wanted - parts[1].class_log_prior_)
+    flags = rows[["wet"]], rows[["wet"]].to_numpy()
+    assert_allclose(*[MixedNB().fit(X, y).predict_proba(X) for X in flags])
 
 
 def test_the_density_is_that_of_scipy(rng):

@@ -129,7 +129,7 @@ def test_cost_path_is_that_of_scikit_learn_and_each_step_removes_leaves(rng):
     theirs = sklearn.tree.DecisionTreeRegressor(max_depth=5, min_samples_leaf=4)
     wanted = theirs.cost_complexity_pruning_path(X, y)
     assert_allclose(path, [wanted.ccp_alphas, wanted.impurities], atol=1e-10)
-    sizes = [ours.set_params(ccp_alpha=a).fit(X, y).get_n_leaves() for a in path.ccp_alphas]
+    sizes = [ours.set_params(ccp_alpha=a).fit(X, y).get_n_leaves() for a in path["ccp_alphas"]]
     assert (np.diff(sizes) < 0).all() and sizes[-1] == 1
 
 

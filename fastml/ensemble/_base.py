@@ -145,6 +145,12 @@ class Forest(TreeModel):
         n_draws = len(weights) if self.max_samples is None else self.max_samples
         if isinstance(n_draws, float | np.floating):
             n_draws = max(n_draws * weights.sum(), 1)
+            if n_draws < 10 <= float(self.max_samples or 0) * len(weights):
+                warnings.warn(
+                    f"A float max_samples is a share of the total weight, so each tree draws only "
+                    f"{int(n_draws)} rows. Scale the weights up, or pass an int.",
+                    stacklevel=3,
+                )
         if n_draws > MOST_ROWS:
             raise ValueError(
                 f"max_samples asks for {n_draws:.3g} rows, and the limit is {MOST_ROWS:,}. A float "

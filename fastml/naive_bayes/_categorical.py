@@ -206,7 +206,9 @@ class MixedNB(_WithCategories, WithNormals):
 
     def _table(self, X: Any, is_first: bool) -> Table:
         refuse_sparse(X, self)
-        return (learn_table if is_first else self._read_more)(X, self.categorical_features)
+        are_flags = isinstance(X, np.ndarray) and X.dtype == bool
+        chosen = "all" if are_flags else self.categorical_features
+        return (learn_table if is_first else self._read_more)(X, chosen)
 
     def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
         found = super()._statistics(table, batch, n_classes)

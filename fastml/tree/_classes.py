@@ -24,6 +24,10 @@ class PruningPath(NamedTuple):
     ccp_alphas: Array
     impurities: Array
 
+    def __getitem__(self, key: Any) -> Any:
+        """scikit-learn's path is a dict too."""
+        return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
+
 
 class SingleTree(TreeModel):
     _is_multiway: ClassVar[bool] = False
