@@ -127,10 +127,9 @@ class MultinomialNB(_Linear):
         return {"feature_count_": sums, "feature_log_prob_": logs} | self._prior_attributes(counts)
 
     def _scores_of(self, X: Any) -> Array:
-        logs = self.feature_log_prob_
-        logs = logs if logs.min() >= bayes.LEAST_LOG else logs.clip(bayes.LEAST_LOG)
-        scores = linear.scores(X, logs, self.class_log_prior_)
-        if np.isnan(scores[:, 0]).any():
+        scores = linear.scores(X, self.feature_log_prob_, self.class_log_prior_)
+        if not np.isfinite(scores).all():  # X has gaps, or a share is 0
+            logs = self.feature_log_prob_.clip(bayes.LEAST_LOG)
             scores = linear.scores(_filled(X), logs, self.class_log_prior_)
         return scores
 
