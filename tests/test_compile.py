@@ -68,7 +68,7 @@ def test_the_rehearsals_reach_every_kernel(calls):
                     library.rehearse_class(cls, SPECIAL.get(cls.__name__, []), form, [form])
         for metric, form in ("hamming", DENSE), ("hamming_packed", DENSE), ("jaccard", SPARSE):
             rehearse_index(LSHIndex, metric, None, form, [])
-        library.rehearse_metrics(DENSE, [("euclidean", None), ("minkowski", 3.0)])
+        library.rehearse_metrics(DENSE, [("euclidean", None)])
         library.rehearse_metrics(SPARSE, [("euclidean", None)])
         models.rehearse_checks(SPARSE)
 

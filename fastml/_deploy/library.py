@@ -13,7 +13,7 @@ import numpy as np
 
 from fastml import metrics
 from fastml._core.estimator import Estimator
-from fastml._core.roles import Classifier, Regressor
+from fastml._core.roles import Classifier, Preprocessor, Regressor
 from fastml._core.saving import MODEL_MODULES
 from fastml._deploy.indexes import rehearse_index, stand_in
 from fastml._deploy.inputs import Form, clumps
@@ -111,6 +111,8 @@ def _fit(cls: type, params: dict, shape: tuple, form: Form, asked_in: list[Form]
     y = labels if isinstance(model, Classifier) else labels + 1 + np.arange(n_rows) % 7 / 9
     y = y.astype(np.float32) if isinstance(model, Regressor) and form.dtype == "float32" else y
     model.fit(X, labels if getattr(model, "family", "") in ("bernoulli", "multinomial") else y)
+    if form.index_dtype and isinstance(model, Preprocessor):  # these can work by columns
+        model.fit(X.tocsc())
     for other in asked_in:
         rehearse_estimator(model, other)
     model.__setstate__(model.__getstate__())
@@ -134,6 +136,8 @@ def rehearse_metrics(form: Form, distances: list[tuple[str, float | None]]) -> N
             options: dict[str, Any] = {"p": p} if p else {}
             with contextlib.suppress(*REFUSALS):
                 metrics.silhouette_score(X, labels, metric=metric, **options)
+    apart = form.of(1 - np.eye(24))
+    metrics.silhouette_score(apart, np.arange(24) % 2, metric="precomputed")
     truth = np.arange(300_000) % 2
     scores = np.random.default_rng(0).random(len(truth)).astype(form.dtype)
     metrics.roc_auc_score(truth, scores, sample_weight=1.0 + truth)  # a long sort is in blocks

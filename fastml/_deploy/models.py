@@ -91,6 +91,9 @@ def rehearse_estimator(model: Any, form: Form) -> None:
         X = _with_categories(model, form.of(X))
         with contextlib.suppress(*REFUSALS if form.index_dtype else ()):
             ask(model, X)
+    if form.index_dtype:
+        with contextlib.suppress(*REFUSALS):
+            ask(model, form.of(batches[-1]).tocsc())
     if form.dtype.startswith("float"):
         X = form.of(batches[-1])
         (X.data if form.index_dtype else X).flat[0] = np.nan
