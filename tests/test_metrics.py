@@ -233,7 +233,15 @@ def test_errors_on_raw_numbers():
     )
     assert metrics.r2_score(constant, constant + 1, force_finite=False) == -np.inf
     assert metrics.r2_score([1e9, 1, 2, 3], [0, 1, 2, 4], sample_weight=[0, 1, 1, 1]) == 0.5
+
+
+@pytest.mark.kernels
+def test_trapezoids():
     agree("auc", [3, 2, 0], [1, 4, 2])
+    assert np.isnan(metrics.auc(np.full(40, np.nan), np.ones(40)))
+    agree("auc", -(np.arange(40) ** 2), np.arange(40) % 7)
+    steps = np.arange(700_001, dtype="f4")
+    assert metrics.auc(steps, steps) == 700_000**2 / 2
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from fastml._drivers.block_sums import sum_blocks
 from fastml._kernels import roc
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
@@ -196,6 +197,19 @@ def area(positives: Ranked, negatives: Ranked) -> float:
     """Return the chance that a positive scores above a negative, with a tie as a half."""
     pairs = _total(lambda true, false: _dot(_rises(false), _middles(true)), positives, negatives)
     return min(pairs / (positives.total * negatives.total), 1.0)
+
+
+def trapezoids(x: Array, y: Array) -> Array:
+    """Return the signed area under any curve, and how far x rises and how far it falls."""
+    dtype = np.float32 if x.dtype == y.dtype == np.float32 else np.float64
+
+    def add(steps: slice) -> tuple[Array]:
+        points, totals = slice(steps.start, steps.stop + 1), np.empty(3)
+        across, up = (np.require(each[points], dtype, ["C", "A"]) for each in (x, y))
+        roc.sum_trapezoids(across, up, totals)
+        return (totals,)
+
+    return sum_blocks(add, len(x) - 1, 0.5, 3)[0]
 
 
 def partial_area(positives: Ranked, negatives: Ranked, most_false: float) -> float:

@@ -2,7 +2,17 @@
 
 from fastml._runtime.kernel import kernel
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import minimum, select, unsigned
+from fastml._runtime.vector import (
+    DOUBLES,
+    fma,
+    load_doubles,
+    maximum,
+    minimum,
+    reduce_sum,
+    select,
+    unsigned,
+    zero_doubles,
+)
 
 
 @kernel
@@ -39,3 +49,21 @@ def merge_steps(a: Array, b: Array, values: Output, in_a: Output, in_b: Output) 
         last = values[unsigned(at)] = value
         in_a[unsigned(at)], in_b[unsigned(at)] = i, j
     return at
+
+
+@kernel
+def sum_trapezoids(x: Array, y: Array, totals: Output) -> None:
+    """Write the signed area under a curve, and the sums of the rises and of the falls of x."""
+    whole = (len(x) - 1) // DOUBLES * DOUBLES
+    areas = ups = downs = zero_doubles()
+    for i in range(0, whole, DOUBLES):
+        widths = load_doubles(x, i + 1) - load_doubles(x, i)
+        areas = fma(widths, load_doubles(y, i + 1) + load_doubles(y, i), areas)
+        ups, downs = ups + maximum(widths, 0.0), downs + maximum(0 - widths, 0.0)
+    area, rises, falls = reduce_sum(areas), reduce_sum(ups), reduce_sum(downs)
+    for i in range(whole, len(x) - 1):
+        width = x[unsigned(i + 1)] * 1.0 - x[i]
+        area += width * (y[unsigned(i + 1)] * 1.0 + y[i])
+        rises += maximum(width, 0.0)
+        falls += maximum(-width, 0.0)
+    totals[0], totals[1], totals[2] = area / 2, rises, falls

@@ -108,7 +108,9 @@ class Strip(NamedTuple):
 
 
 @kernel
-def add_distances(source: Dense, term: Term, strip: Strip, first: int, stop: int) -> None:
+def add_distances(
+    source: Dense | Sparse | Known, term: Term, strip: Strip, first: int, stop: int
+) -> None:
     totals, width = strip.totals, strip.totals.shape[1]
     for batch in range(first, stop, BATCH):
         count = minimum(stop - batch, BATCH)

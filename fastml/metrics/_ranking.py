@@ -82,15 +82,14 @@ def precision_recall_curve(
 
 def auc(x: Any, y: Any) -> float:
     """Return the area under a curve by the trapezoid rule. x must ascend or descend."""
-    x = read_numbers(x, "x").astype(float, copy=False)
-    y = read_numbers(y, "y", len(x)).astype(float, copy=False)
+    x = read_numbers(x, "x")
+    y = read_numbers(y, "y", len(x))
     if x.ndim != 1 or y.ndim != 1 or len(x) < 2:
         raise ValueError(f"x and y must list at least 2 points; got {x.shape} and {y.shape}.")
-    widths = x[1:] - x[:-1]
-    if widths.min() < 0 < widths.max():
+    area, rises, falls = roc.trapezoids(x, y)
+    if rises and falls:
         raise ValueError("x is neither increasing nor decreasing. Sort the points.")
-    area = (np.einsum("i,i", widths, y[1:]) + np.einsum("i,i", widths, y[:-1])) / 2
-    return float(-area if x[-1] < x[0] else area)
+    return float(-area if falls else area)
 
 
 def roc_auc_score(
