@@ -27,12 +27,12 @@ def require_rows(n_rows: int, n_clusters: int) -> None:
         raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
 
 
-def warn_of_few_clusters(found: int, wanted: int) -> None:
+def warn_of_few_clusters(found: int, wanted: int, stacklevel: int = 3) -> None:
     warnings.warn(
         f"Number of distinct clusters ({found}) found smaller than n_clusters ({wanted}). "
         "X may have fewer distinct rows than that.",
         sklearn_bridge.shared_class(ConvergenceWarning),
-        stacklevel=3,
+        stacklevel=stacklevel,
     )
 
 

@@ -111,7 +111,7 @@ class KMeans(StartedModel):
     def _keep(self, names: list[str] | None, found: Clustering) -> Self:
         n_used = int(np.count_nonzero(np.bincount(found.labels)))
         if n_used < len(found.centres):
-            warn_of_few_clusters(n_used, self.n_clusters)
+            warn_of_few_clusters(n_used, self.n_clusters, stacklevel=4)
         self._set_fitted(
             names,
             found.centres.shape[1],

@@ -26,8 +26,8 @@ def name_bad_value(data: Any, sums: Array) -> None:
         check_matrix(data)
 
 
-def warn_unconverged(message: str) -> None:
-    warnings.warn(message, sklearn_bridge.shared_class(ConvergenceWarning), stacklevel=4)
+def warn_unconverged(message: str, stacklevel: int = 4) -> None:
+    warnings.warn(message, sklearn_bridge.shared_class(ConvergenceWarning), stacklevel=stacklevel)
 
 
 class LinearModel(Estimator):

@@ -100,7 +100,9 @@ class _LeastSquares(LinearModel, Regressor):
     ) -> Self:
         """`flat` says whether the coefficients, and the intercept, lose the targets' axis."""
         if not all(part.converged for part in found):
-            warn_unconverged(f"{type(self).__name__} did not reach tol. Raise max_iter.")
+            warn_unconverged(
+                f"{type(self).__name__} did not reach tol. Raise max_iter.", stacklevel=5
+            )
 
         coef, intercept, errors = (np.hstack(parts) for parts in list(zip(*found, strict=True))[:3])
         sums = {"errors": errors, "alphas": alphas, "centred": bool(self.fit_intercept)}

@@ -91,12 +91,14 @@ class LikelihoodModel(LinearModel):
         if not found.converged:
             warn_unconverged(
                 f"{type(self).__name__} had not converged after {found.n_iter} iterations. "
-                "Raise max_iter, or use the default solver and link."
+                "Raise max_iter, or use the default solver and link.",
+                stacklevel=5,
             )
         elif found.is_exact and not any(penalties) and isinstance(family, Bernoulli | Multinomial):
             warn_unconverged(
                 "The classes are separable, so the likelihood has no maximum. The coefficients "
-                "separate them, but their size means nothing. Add a penalty to fix it."
+                "separate them, but their size means nothing. Add a penalty to fix it.",
+                stacklevel=5,
             )
         title = f"{type(family).__name__} regression"
         return {
