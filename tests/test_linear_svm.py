@@ -134,7 +134,9 @@ def test_many_classes_agree_with_scikit_learn(class_weight, rng):
     assert (ours.predict(X) == peer.predict(X)).mean() > 0.99
 
 
-@pytest.mark.parametrize("shape", [(200, 8), (40, 100), (300, 4000)])
+@pytest.mark.parametrize(
+    "shape", [(200, 8), pytest.param((40, 100), marks=pytest.mark.kernels), (300, 4000)]
+)
 @pytest.mark.parametrize("intercept", [{"intercept_scaling": 3}, {"fit_intercept": False}])
 def test_the_l1_penalty_meets_its_optimality_conditions(shape, intercept, rng):
     X = sp.random_array(shape, density=min(1, 30 / shape[1]), rng=rng, format="csr")
@@ -146,6 +148,26 @@ def test_the_l1_penalty_meets_its_optimality_conditions(shape, intercept, rng):
         assert_allclose((pulls @ X)[w != 0], np.sign(w[w != 0]), atol=0.01)
         if model.intercept_:
             assert_allclose(3 * pulls.sum(), np.sign(model.intercept_), atol=0.01)
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e9])
+def test_the_l1_penalty_on_offset_columns(offset, rng):
+    """A far column that is constant gives an intercept at no cost, as a large scaling does."""
+    X = rng.normal(size=(300, 5))
+    y = targets("hinge", X, rng)
+    far = LinearSVC("l1").fit(np.c_[X + offset, np.full(300, 1e4 * offset)], y)
+    with warnings.catch_warnings(action="ignore"):
+        peer = theirs.LinearSVC("l1", intercept_scaling=1e4, tol=1e-8, random_state=0).fit(X, y)
+    assert_allclose(far.coef_[:, :5], peer.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_tall_sparse_rows(loss, rng):
+    X = sp.random_array((5000, 500), density=0.01, rng=rng, format="csr")
+    X.indices, X.indptr = X.indices.astype("i4"), X.indptr.astype("i4")
+    y = targets(loss, X, rng)
+    share = 1e-4 if loss == "hinge" else 1e-7
+    assert_allclose(objective(make(loss).fit(X, y), X, y), peer_objective(loss, X, y), share)
 
 
 @every_loss

@@ -20,8 +20,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 import fastml
-from fastml._drivers import svm_probability
-from fastml._drivers.kernel_values import Gram
+from fastml._drivers import svm_probability, svm_training
+from fastml._drivers.kernel_values import Gram, Kernel
+from fastml._drivers.svm_dual import Settings
 from fastml.exceptions import ConvergenceWarning
 from fastml.svm import SVC, SVR
 
@@ -174,7 +175,7 @@ def test_svmguide1_gives_the_published_figures(
             2 * (X - train.min()) / (train.max() - train.min()) - 1 for X in (train, test)
         )
     model = SVC(C=C, gamma=gamma).fit(train, y)
-    # In the second case one row of the 4000 is nearer to the boundary than `tol` can resolve.
+    # In the second case one row lies 2e-4 from the boundary, on the wrong side at the optimum.
     is_sure = abs(model.decision_function(test)) > model.tol
     n_right = (model.predict(test) == truth)[is_sure].sum()
     assert n_right <= round(4000 * accuracy) <= n_right + (~is_sure).sum() <= n_right + 2
@@ -390,6 +391,21 @@ def test_clumps_far_apart_keep_their_detail(dtype, rng):
     assert_allclose(model.decision_function(X), assert_optimal(model, X, y), atol=1e-6)
 
 
+@pytest.mark.parametrize("cls", [SVC, SVR])
+def test_far_rows_spoil_nothing(cls, rng):
+    X, y = noisy(rng, 90, 3)
+    X[30:] = 1e20
+    assert_optimal(cls(gamma=0.5).fit(X[:31], y[:31]), X[:31], y[:31])
+    for kernel in KERNELS:
+        weighted = cls(kernel=kernel, gamma=0.5).fit(X, y, np.arange(90) < 30)
+        assert_optimal(weighted, X[:30], y[:30])
+
+
+def test_gamma_counts_the_empty_columns_of_sparse_rows(rng):
+    X = sp.random_array((20, 2000), density=0.005, rng=rng, format="csr")
+    assert_allclose(SVC().fit(X, np.arange(20) % 2)._gamma, 1 / 2000 / X.toarray().var())
+
+
 def test_targets_in_any_unit_and_origin(rng):
     X = rng.normal(size=(700, 2))
     y = np.sin(X.sum(1))
@@ -443,6 +459,29 @@ def test_probabilities_are_calibrated_as_well_as_scikit_learns(k, rng):
     assert not hasattr(SVC().fit(X[:50], y[:50]).set_params(probability=True), "predict_proba")
 
 
+def test_probabilities_ignore_class_weights_and_the_scale_of_small_weights(rng):
+    X = rng.normal(size=(300, 2))
+    y = X[:, 0] + rng.normal(size=300) > 1.7
+    model = SVC(probability=True, random_state=0)
+    wanted = model.fit(X, y).predict_proba(X)
+    model.set_params(C=256).fit(X, y, np.full(300, 1 / 256))
+    assert_allclose(model.predict_proba(X), wanted, atol=1e-6)
+    balanced = model.set_params(C=1, class_weight="balanced").fit(X, y).predict_proba(X)
+    assert balanced[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("n", [90, 900])
+def test_held_out_decisions_are_those_of_a_fit_without_the_fold(n, rng):
+    (X, y), folds = noisy(rng, n, 3, 3), rng.integers(0, 2, n)
+    limits = Settings(1e-5, -1, True, 1e8)
+    found = svm_training.held_out_decisions(X, Kernel("rbf"), y, 3, np.ones(n), limits, folds)
+    peer = theirs.SVC(gamma=1, tol=1e-5, decision_function_shape="ovo")
+    wanted = peer.fit(X[folds == 0], y[folds == 0]).decision_function(X)
+    wanted = np.take_along_axis(wanted, np.array([[0, 1], [0, 2], [1, 2]])[y], axis=1)
+    assert_allclose(found[folds == 1], wanted[folds == 1], atol=1e-3)
+
+
+@pytest.mark.kernels
 def test_sigmoid_and_coupling_solve_their_problems(rng):
     is_first = rng.random(200) < 0.3
     decisions = 40 * (rng.normal(size=200) + 2 * is_first)

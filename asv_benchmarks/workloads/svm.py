@@ -3,6 +3,7 @@
 import gzip
 import importlib
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -13,13 +14,18 @@ from . import SKLEARN, workload
 _HELD_OUT = 2000
 
 
-def clumps(n, d, k=2, dtype="f8"):
+def _classification(*args, **options):
     from sklearn.datasets import make_classification
 
-    X, y = make_classification(
-        n + _HELD_OUT, d, n_informative=d // 2, n_classes=k, flip_y=0.05, random_state=0
-    )
-    return X.astype(dtype), y
+    return make_classification(*args, **options, flip_y=0.05, random_state=0)
+
+
+def clumps(n, d, k=2, dtype="f8"):
+    """Another process makes them, so that scikit-learn's modules do not count in our memory."""
+    with ProcessPoolExecutor(1) as pool:
+        made = pool.submit(_classification, n + _HELD_OUT, d, n_informative=d // 2, n_classes=k)
+        X, y = made.result()
+    return X.astype(dtype, copy=False), y
 
 
 def curve(n, d, dtype="f8"):
@@ -100,6 +106,9 @@ WORKLOADS = {
     "SVC fit, 5k documents": _job("SVC", "fit", topics, 5000),
     "SVC fit, linear kernel, 10k x 30": _job("SVC", "fit", clumps, 10_000, 30, kernel="linear"),
     "SVC fit, 100 rows": _job("SVC", "fit", clumps, 100, 8, 3, **_ALONE),
+    "SVC fit, probabilities, 100 rows": _job(
+        "SVC", "fit", clumps, 100, 8, 3, probability=True, **_ALONE
+    ),
     "SVC predict, 20k x 30": _job("SVC", "predict", clumps, 20_000, 30, **_PREDICT),
     "SVC predict, 20k x 30, float32": _job(
         "SVC", "predict", clumps, 20_000, 30, 2, "f4", **_PREDICT

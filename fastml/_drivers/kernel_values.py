@@ -162,7 +162,9 @@ class Gram:
         if self.kind == POLYNOMIAL:
             return eps * max(1, self.kernel.degree)
         if self.kind in (SIGMOID, GAUSSIAN, GAUSSIAN_BY_DIFFERENCES):
-            return eps * max(1, math.sqrt(self.halves.mean()))  # from rounding the rows
+            # float32 rounds the rows themselves. In float64 only their products lose anything.
+            halves = self.halves if self.dtype == np.float32 else self.rows.halves
+            return eps * max(1, math.sqrt(halves.mean()))
         return eps
 
     def job(self, chosen: Array, probes: kernel_values.Rows, which: Array) -> kernel_values.Job:

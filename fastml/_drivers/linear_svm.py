@@ -7,13 +7,12 @@ gets about as long as Newton's method would need, which then finishes what is le
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._drivers.margin_design import Design
-from fastml._drivers.margin_newton import Newton, solve_small
+from fastml._drivers.margin_design import Design, solve_cost
+from fastml._drivers.margin_newton import MOST_FACTORED_COLUMNS, Newton, solve_small
 from fastml._kernels import dual_descent
 from fastml._kernels.margin_loss import Loss
 from fastml._runtime import blas
@@ -25,6 +24,10 @@ from fastml._runtime.progress import progress_bar
 
 # Up to so many columns, the Hessian costs no more than a few passes over the rows.
 _NARROW = 128
+# So many rows for each column slow the descent, and not Newton's method.
+_TALL = 10
+# There, a loss with a corner gets a tolerance that grows after so many passes, up to this factor.
+_STRICT_PASSES, _MOST_SLACK = 20, 100
 # Up to so many rows times squared columns, plain loops beat calls from Python.
 _SMALL = 1.5e7
 
@@ -58,22 +61,24 @@ def train(
     require_memory(8 * (count + 12) * X.shape[1], f"The weights of {X.shape[1]:,} columns")
     design, weights = Design(X), np.zeros((count, X.shape[1] + 1))
 
-    solve: Callable[..., tuple[int, bool]] = partial(_solve, design, loss)
     if settings.is_lasso:
-        from fastml._drivers import lasso_svm
+        from fastml._drivers.lasso_svm import Lasso
 
-        solve = partial(
-            lasso_svm.solve, lasso_svm.with_intercept(design.X, settings.intercept_scaling)
-        )
+        lasso = Lasso(design.X, settings.intercept_scaling)
 
     def work(number: int) -> tuple[int, bool]:
         targets, costs = problem(number)
-        result = solve(targets, costs, settings, weights[number]) if costs.any() else (0, True)
+        if not costs.any():
+            result = 0, True
+        elif settings.is_lasso:
+            result = lasso.solve(targets, costs, settings.tol, settings.max_iter, weights[number])
+        else:
+            result = _solve(design, loss, targets, costs, settings, weights[number])
         advance(1)
         return result
 
     with progress_bar("linear SVM", count, settings.verbose) as advance:
-        is_serial = design.n_columns > _NARROW or _is_small(design) or count >= 2 * thread_count()
+        is_serial = _suits_descent(design, loss) or _is_small(design) or count >= 2 * thread_count()
         if is_serial and 10 * design.n_rows * design.row_cost > WORTH_A_THREAD / count:
             results = run_all(work, range(count))
         else:
@@ -86,6 +91,14 @@ def train(
 
 def _is_small(design: Design) -> bool:
     return design.n_columns <= _NARROW and design.n_rows * (design.n_columns + 25) ** 2 <= _SMALL
+
+
+def _is_tall(design: Design) -> bool:
+    return design.n_columns <= min(design.n_rows / _TALL, MOST_FACTORED_COLUMNS)
+
+
+def _suits_descent(design: Design, loss: Loss) -> bool:
+    return design.n_columns > _NARROW and not (loss.is_squared and _is_tall(design))
 
 
 def _solve(
@@ -101,7 +114,7 @@ def _solve(
             weights[-1] *= scaling
             return n_steps, True
         weights[:] = 0
-    elif design.n_columns > _NARROW:
+    elif _suits_descent(design, loss):
         n_passes, is_done = _descend(design, loss, targets, costs, settings, weights, shares)
         if is_done:
             return n_passes, True
@@ -128,15 +141,16 @@ def _descend(
     state = dual_descent.Descent(table, order, weights, counts, sums, settings.intercept_scaling**2)
     # What Newton's method costs, in passes of its own and in nanoseconds of Python.
     passes, fixed = min(design.n_columns / 10, 60), 600_000
+    if design.n_columns <= MOST_FACTORED_COLUMNS:
+        fixed += 6 * int(solve_cost(design.n_columns))
     visit = 20 + design.row_cost
     left = int((passes * len(order) + fixed / visit) * (1 if loss.is_squared else 4))
-    is_done = False
-    while left > 0 and not is_done and counts[dual_descent.N_PASSES] < settings.max_iter:
+    left, is_done, n_passes = min(left, settings.max_iter * len(order)), False, 0
+    while left > 0 and not is_done:
         checkpoint()
         visits = min(left, int(5 * BLOCK_COST / visit) + 1)
-        is_done = bool(
-            dual_descent.descend(design.rows, loss, state, settings.tol, settings.max_iter, visits)
-        )
-        left -= visits
+        slack = min(max(n_passes / _STRICT_PASSES, 1) ** 2, _MOST_SLACK) if _is_tall(design) else 1
+        is_done = bool(dual_descent.descend(design.rows, loss, state, settings.tol * slack, visits))
+        left, n_passes = left - visits, -(-int(counts[dual_descent.N_VISITS]) // len(order))
     shares[:] = table[:, dual_descent.SHARE]
-    return int(counts[dual_descent.N_PASSES]), is_done
+    return n_passes, is_done

@@ -18,6 +18,11 @@ from fastml._runtime.pool import run_blocks
 _FAR = 30
 
 
+def solve_cost(size: int) -> float:
+    """Return the nanoseconds that it takes to build and solve a dense system."""
+    return size**3 / 60 + 10 * size**2
+
+
 class Design:
     """X, less `centre`, with a column of ones."""
 

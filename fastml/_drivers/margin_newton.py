@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml._drivers.margin_design import Design
+from fastml._drivers.margin_design import Design, solve_cost
 from fastml._kernels import margin_loss, small_newton
 from fastml._kernels.margin_loss import NARROWING, SQUARE_WIDTH, Loss, State
 from fastml._runtime.kinds import Array
@@ -69,6 +69,12 @@ class Newton:
         # The objective can't be known better than this, for the rounding of the residuals.
         self.noise = 1e-15 * float((costs * np.abs(targets) ** (1 + loss.is_squared)).sum())
         self.counted, self.hessian, self.n_updates = np.empty(0), np.empty(0), 0
+        # Conjugate gradients are on trial for as long as factorisations would take. A narrow hinge
+        # is too ill-conditioned for them.
+        self.can_factor = design.n_columns <= MOST_FACTORED_COLUMNS
+        self.spare_time = 6 * solve_cost(design.n_columns)
+        is_dear = self.spare_time > 20 * self._product_cost(design.n_rows)
+        self.is_on_trial = self.can_factor and is_dear and bool(loss.is_squared)
 
     def solve(self, weights: Array, shares: Array, tol: float, max_iter: int) -> tuple[int, bool]:
         """Improve the weights, which end with the intercept, and the shares in place.
@@ -105,6 +111,8 @@ class Newton:
                 step = self._line_search(decrement, float(self.penalties @ way**2), width)
                 point += step * way
             is_close, widths[0] = gap <= goal and decrement <= 0.1 * goal, width
+            if is_close and self.is_on_trial:  # they may only have stalled
+                is_close = self._excess(descent) <= 10 * goal
             if gap > goal and decrement <= 0.3 * gap and not self.loss.is_squared:
                 width = widths[1] = width * NARROWING
         weights[:-1], weights[-1], shares[:] = point[:-2], point[-1], state.shares[:n]
@@ -116,6 +124,14 @@ class Newton:
             return True
         coefs = self.state.shares * self.state.costs
         return bool(abs(coefs.sum()) <= share * np.abs(coefs).sum())
+
+    def _excess(self, descent: Array) -> float:
+        """Bound the gain that is left, by the curvature of the penalty alone."""
+        slopes = descent[:-2] + self.design.centre * descent[-2]
+        return float(slopes @ slopes + (self.scaling * (descent[-2] + descent[-1])) ** 2) / 2
+
+    def _product_cost(self, n_rows: int) -> float:
+        return 50_000 + n_rows * self.design.row_cost
 
     def _over_rows(self, kernel: Callable[..., None], *args: float | Array) -> list[float]:
         def work(block: slice) -> Array:
@@ -146,7 +162,9 @@ class Newton:
     def _direction(self, descent: Array, width: float) -> Array:
         # This keeps the intercept's step finite when no loss is curved.
         damping = 1e-8 * self.mean_cost / width
-        if self.design.n_columns > MOST_FACTORED_COLUMNS:
+        self.spare_time -= 4 * self._product_cost(0)
+        self.is_on_trial = self.is_on_trial and self.spare_time > 0
+        if self.is_on_trial or not self.can_factor:
             return self._by_conjugate_gradients(descent, width, damping)
         self._update_hessian()
         diagonal = self.hessian.diagonal() / width + self.penalties[:-1]
@@ -209,6 +227,9 @@ class Newton:
             way += length * search
             rest -= length * image
             gained += length * product
+            self.spare_time -= self._product_cost(len(curved))
+            if self.is_on_trial and self.spare_time < 0:
+                break
             if count > 2 and count * length * product <= 0.1 * gained:  # Nash and Sofer's rule
                 break
         return way

@@ -5,13 +5,13 @@ decisions. The pairs are joined by the second method of Wu, Lin and Weng (2004).
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fastml._drivers.kernel_values import Kernel
-from fastml._drivers.svm_machine import Machine, pair_numbers
+from fastml._drivers.svm_machine import pair_numbers
+from fastml._kernels import platt
 from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
 
 N_FOLDS = 5
 _LEAST_PROBABILITY = 1e-7
@@ -20,38 +20,26 @@ _CERTAIN = 50.0
 
 
 def calibrate(
-    train: Callable[[Array], Any],
-    X: Any,
-    kernel: Kernel,
+    held_out_decisions: Callable[[Array], Array],
     codes: Array,
     k: int,
     weights: Array,
     rng: "np.random.Generator",
 ) -> tuple[Array, Array]:
-    """Return each pair's slope and offset. `train` takes a mask of the rows to learn from."""
-    folds, numbers = _assign_folds(codes, weights > 0, rng), pair_numbers(k)[codes]
-    decisions = np.zeros(numbers.shape)
-    for fold in range(N_FOLDS):
-        if len(held := np.flatnonzero(folds == fold)):
-            support, counts, coefs, outcomes, linear_weights = train(folds != fold)
-            rows, vectors = X[held], linear_weights
-            if kernel.name == "precomputed":
-                rows = rows[:, support]
-            elif kernel.name != "linear":
-                vectors = X[support]
-            machine = Machine(vectors, kernel, coefs, counts, outcomes.intercept, 1.0)
-            found = machine.apply(rows, np.transpose, len(outcomes.intercept))
-            decisions[held] = np.take_along_axis(found, numbers[held], axis=1)
+    """Return each pair's slope and offset. `held_out_decisions` takes the fold of each row."""
+    folds = _assign_folds(codes, weights > 0, rng)
+    decisions, numbers = held_out_decisions(folds), pair_numbers(k)[codes]
     is_first = np.arange(k - 1) >= codes[:, None]
     is_lone = folds < 0  # these rows count as lying on their margins
     decisions[is_lone] = np.where(is_first[is_lone], 1, -1)
+    is_absent, classes = np.bincount(codes, weights, k) == 0, np.arange(k)
+    firsts, seconds = (is_absent[each] for each in np.nonzero(classes[:, None] < classes))
+    is_walkover = firsts | seconds
+    decisions[is_walkover[numbers]] = 0
     entries = decisions.ravel(), numbers.ravel(), is_first.ravel(), np.repeat(weights, k - 1)
-    slopes, offsets = _fit_sigmoids(*entries, k * (k - 1) // 2)
-    is_absent = np.bincount(codes, weights, k) == 0
-    firsts, seconds = is_absent[np.stack(np.triu_indices(k, 1))]
-    return slopes * ~(firsts | seconds), np.select(
-        [firsts, seconds], [_CERTAIN, -_CERTAIN], offsets
-    )
+    slopes, offsets = _fit_sigmoids(*entries, len(firsts))
+    offsets[seconds], offsets[firsts] = -_CERTAIN, _CERTAIN
+    return slopes * ~is_walkover, offsets
 
 
 def _assign_folds(codes: Array, is_used: Array, rng: "np.random.Generator") -> Array:
@@ -68,37 +56,30 @@ def _assign_folds(codes: Array, is_used: Array, rng: "np.random.Generator") -> A
 def _fit_sigmoids(
     decisions: Array, pairs: Array, is_first: Array, weights: Array, n_pairs: int
 ) -> tuple[Array, Array]:
-    """Fit all sigmoids at once by damped Newton steps. Each argument has one entry per decision."""
+    """Return each pair's slope and offset. Each array has one entry for each decision."""
 
-    def total(values: Array | float) -> Array:
-        return np.bincount(pairs, weights * values, n_pairs)
+    def total(values: Array) -> Array:
+        return np.bincount(pairs, values, n_pairs)
 
-    def losses(line: Array) -> Array:
-        scores = line[0, pairs] * x + line[1, pairs]
-        return total(np.logaddexp(0, scores) - (1 - targets) * scores)
-
-    n_first, n_second = total(is_first), total(~is_first)
+    # Weights are counts of rows, unless they are too small for that, as when they add up to 1.
+    n_first, n_second = (
+        np.maximum(total(weights * side), total((weights > 0) & side))
+        for side in (is_first, ~is_first)
+    )
     targets = np.where(is_first, (1 - 1 / (n_first + 2))[pairs], (1 / (n_second + 2))[pairs])
-    counts = np.maximum(n_first + n_second, 1e-300)
-    centres = total(decisions) / counts
-    spreads = np.sqrt(total((decisions - centres[pairs]) ** 2) / counts) + 1e-9
-    x = (decisions - centres[pairs]) / spreads[pairs]
-    line = np.stack([np.zeros(n_pairs), np.log((n_second + 1) / (n_first + 1))])
-    loss = losses(line)
-    for _ in range(100):
-        chances = _sigmoid(line[0, pairs] * x + line[1, pairs])
-        errors, curves = targets - chances, chances * (1 - chances)
-        by_slope, by_offset, ridge = total(errors * x) / counts, total(errors) / counts, 1e-10
-        xx, x1 = total(curves * x * x) / counts + ridge, total(curves * x) / counts
-        ones = total(curves) / counts + ridge
-        step = np.stack([ones * by_slope - x1 * by_offset, xx * by_offset - x1 * by_slope])
-        step /= xx * ones - x1 * x1
-        if (step[0] * by_slope + step[1] * by_offset).max() < 1e-13:
-            break
-        while (is_worse := (trial := losses(line - step)) > loss * (1 + 1e-12)).any():
-            step[:, is_worse] /= 2
-        line, loss = line - step, trial
-    return line[0] / spreads, line[1] - line[0] * centres / spreads
+    shares = weights / np.maximum(total(weights), 1e-300)[pairs]
+    centres = total(shares * decisions)
+    x = decisions - centres[pairs]
+    spreads = np.sqrt(total(shares * x * x)) + 1e-9
+    order = np.argsort(pairs, kind="stable")
+    entries = platt.Entries((x / spreads[pairs])[order], targets[order], shares[order])
+    starts, lines = np.searchsorted(pairs[order], np.arange(n_pairs + 1)), np.zeros((n_pairs, 2))
+
+    def work(block: slice) -> None:
+        platt.fit_sigmoids(entries, starts[block.start :], lines[block])
+
+    run_blocks(work, n_pairs, 200 * len(pairs) / n_pairs)
+    return lines[:, 0] / spreads, lines[:, 1] - lines[:, 0] * centres / spreads
 
 
 def _sigmoid(scores: Array) -> Array:

@@ -5,15 +5,15 @@ coefficients of all pairs share one array, laid out as in `svm_machine.pair_numb
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._drivers import moments, svm_primal
+from fastml._drivers import moments, svm_primal, svm_small
 from fastml._drivers.kernel_cache import Band, View
 from fastml._drivers.kernel_values import Gram, Kernel
 from fastml._drivers.svm_dual import (
-    STEPS_PER_ROW,
     TICKS,
     WORKING_SET,
     Outcome,
@@ -22,17 +22,17 @@ from fastml._drivers.svm_dual import (
     Settings,
     solve,
 )
-from fastml._drivers.svm_machine import pair_numbers
-from fastml._kernels import class_pairs
+from fastml._drivers.svm_machine import Machine, pair_numbers
 from fastml._runtime.config import thread_count
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import aligned_zeros, require_memory
-from fastml._runtime.pool import WORTH_A_THREAD, run_all
+from fastml._runtime.memory import require_memory
+from fastml._runtime.pool import run_all
 from fastml._runtime.progress import Advance, progress_bar
-from fastml._runtime.vector import DOUBLES
 
 # So far, a column may be offset before gamma="scale" stops counting that as variance.
 _MOST_VARIANCE_BETWEEN_COLUMNS = 100
+# Up to so many rows, SMO beats Newton's method if it needs no more than so many steps for each.
+_MOST_TRIAL_ROWS, _TRIAL_STEPS = 2000, 25
 
 
 class Trained(NamedTuple):
@@ -47,9 +47,13 @@ class Trained(NamedTuple):
 
 def scaled_gamma(X: Any, weights: Array) -> float:
     """Return 1 / (n_columns * the variance of all values), or the same without large offsets."""
+    n_columns = X.shape[1]
+    if not isinstance(X, np.ndarray) and 0 < 4 * X.nnz < n_columns:  # skip the empty columns
+        used, places = np.unique(X.indices, return_inverse=True)
+        X = type(X)((X.data, places.astype(X.indptr.dtype), X.indptr), (X.shape[0], len(used)))
     means, variances = moments.column_moments(X, weights)
-    within = variances.sum()
-    total = within + np.square(means - means.mean()).sum()
+    within, mean = variances.sum(), means.sum() / n_columns
+    total = within + np.square(means - mean).sum() + (n_columns - len(means)) * mean**2
     if within < 1e-300:  # all rows are the same
         return 1.0
     return float(1 / (total if total <= _MOST_VARIANCE_BETWEEN_COLUMNS * within else within))
@@ -64,7 +68,9 @@ def train_regression(
     settings: Settings,
     verbose: bool,
 ) -> Trained:
-    ids = np.flatnonzero(costs)
+    if _should_drop(ids := np.flatnonzero(costs), costs, kernel):
+        found = train_regression(X[ids], kernel, y[ids], costs[ids], epsilon, settings, verbose)
+        return found._replace(support=ids[found.support])
     level = float(np.partition(y[ids], len(ids) // 2)[len(ids) // 2])
     problem = Problem(y[ids].astype(np.float64) - level, -costs[ids], costs[ids], epsilon)
 
@@ -73,14 +79,14 @@ def train_regression(
         outcomes = Outcome(*np.array(outcome)[:, None])
         return Trained(ids[used], np.array([len(used)]), coefs[None, used], outcomes, weights)
 
-    def by_dual() -> Trained:
+    def by_dual(settings: Settings) -> Trained:
         grams = Precisions(X, kernel, len(ids), costs.max(), settings.tol)
         view = View.of(band := Band(grams.first, ids, settings.cache_bytes))
         rest = settings._replace(cache_bytes=settings.cache_bytes - band.size)
         return _with_weights(trained(*solve(problem, view, grams, rest, advance)), X, grams.first)
 
     def by_primal() -> Trained:
-        coefs, outcome, weights = svm_primal.solve(_rows(X, ids), problem, settings.tol)
+        coefs, outcome, weights = svm_primal.solve(X, problem, settings.tol)
         advance(TICKS)
         return trained(coefs, outcome, weights[None])
 
@@ -92,18 +98,19 @@ def train_classes(
     X: Any, kernel: Kernel, codes: Array, k: int, costs: Array, settings: Settings, verbose: bool
 ) -> Trained:
     require_memory(8 * k * (len(codes) + 10 * k), f"The coefficients of {k:,} classes")
-    order = np.argsort(codes, kind="stable")
-    order = order[costs[order] > 0]
-    pairs = _Pairs(order, np.searchsorted(codes[order], np.arange(k + 1)), costs[order], settings)
+    if _should_drop(ids := np.flatnonzero(costs), costs, kernel):
+        found = train_classes(X[ids], kernel, codes[ids], k, costs[ids], settings, verbose)
+        return found._replace(support=ids[found.support])
+    pairs = _Pairs(codes, k, costs, settings)
 
-    def by_dual() -> Trained:
+    def by_dual(settings: Settings) -> Trained:
         grams = Precisions(X, kernel, pairs.largest, costs.max(), settings.tol)
         is_open = pairs.is_contested
         if pairs.largest <= WORKING_SET:
             is_open = is_open & ~pairs.solve_small(grams.first)
         advance(TICKS * int(np.count_nonzero(~is_open)))
         if is_open.any():
-            pairs.solve_duals(np.flatnonzero(is_open), grams, advance)
+            pairs.solve_duals(np.flatnonzero(is_open), grams, settings, advance)
         return _with_weights(pairs.trained(), X, grams.first)
 
     def by_primal() -> Trained:
@@ -114,8 +121,36 @@ def train_classes(
         return _by_best_route(by_dual, by_primal, X, kernel, costs, pairs.largest, settings)
 
 
+def held_out_decisions(
+    X: Any, kernel: Kernel, codes: Array, k: int, costs: Array, settings: Settings, folds: Array
+) -> Array:
+    """Return decisions[row, other class], each from a fit without the row's fold, if it has one."""
+    pairs, decisions = _Pairs(codes, k, costs, settings), np.zeros((len(codes), k - 1))
+    left = np.arange(folds.max() + 1)
+    if pairs.largest <= WORKING_SET and len(left):
+        # A row that costs nothing changes nothing, and SMO keeps its residual all the same.
+        own = folds[pairs.order]
+        each = np.where(own == left[:, None], 0, pairs.costs)
+        gram = Gram(X, kernel, np.float64)
+        found = svm_small.solve(gram, pairs.order, pairs.starts, each, settings)
+        decisions[pairs.order] = found.decisions[own, :, np.arange(len(own))]
+        left = left[(pairs.is_contested & ~found.is_optimal).any(axis=1)]
+    for fold in left:
+        kept, held = np.where(folds == fold, 0, costs), np.flatnonzero(folds == fold)
+        trained = train_classes(X, kernel, codes, k, kept, settings, False)
+        rows, vectors, intercepts = X[held], trained.weights, trained.outcomes.intercept
+        if kernel.name == "precomputed":
+            rows = rows[:, trained.support]
+        elif kernel.name != "linear":
+            vectors = X[trained.support]
+        machine = Machine(vectors, kernel, trained.coefs, trained.counts, intercepts, 1.0)
+        by_pair = machine.apply(rows, np.transpose, len(intercepts))
+        decisions[held] = np.take_along_axis(by_pair, pair_numbers(k)[codes[held]], axis=1)
+    return decisions
+
+
 def _by_best_route(
-    by_dual: Callable[[], Trained],
+    by_dual: Callable[[Settings], Trained],
     by_primal: Callable[[], Trained],
     X: Any,
     kernel: Kernel,
@@ -125,26 +160,32 @@ def _by_best_route(
 ) -> Trained:
     """The linear kernel has two routes. If the quicker falls short of `tol`, the other is tried."""
     if kernel.name != "linear" or not svm_primal.can_solve(X, settings):
-        return by_dual()
-    is_tall = size > max(WORKING_SET, X.shape[1] ** 2 / 20)
-    quicker, other = (
-        (by_primal, by_dual) if is_tall and costs.max() < np.inf else (by_dual, by_primal)
-    )
-    found = quicker()
-    if found.outcomes.gap.max() <= settings.tol:
-        return found
-    return min(found, other(), key=lambda each: np.nan_to_num(each.outcomes.gap.max(), nan=np.inf))
+        return by_dual(settings)
+    is_tall = size > max(WORKING_SET, X.shape[1] ** 2 / 20) and costs.max() < np.inf
+    routes = [partial(by_dual, settings), by_primal][:: -1 if is_tall else 1]
+    if is_tall and size <= _MOST_TRIAL_ROWS:
+        routes.insert(0, partial(by_dual, settings._replace(max_iter=_TRIAL_STEPS * size)))
+    attempts = []
+    for route in routes:
+        attempts.append(route())
+        if attempts[-1].outcomes.gap.max() <= settings.tol:
+            return attempts[-1]
+    return min(attempts, key=lambda each: np.nan_to_num(each.outcomes.gap.max(), nan=np.inf))
 
 
-def _rows(X: Any, ids: Array) -> Any:
-    return X if len(ids) == X.shape[0] and (np.diff(ids) == 1).all() else X[ids]
+def _should_drop(used: Array, costs: Array, kernel: Kernel) -> bool:
+    """Rows without weight must not count in the centre of the rows, or in their rounding."""
+    return 0 < len(used) < len(costs) and kernel.name != "precomputed"
 
 
 class _Pairs:
     """The rows in order of class, and the results of each pair of classes."""
 
-    def __init__(self, order: Array, starts: Array, costs: Array, settings: Settings) -> None:
-        self.order, self.starts, self.costs, self.settings = order, starts, costs, settings
+    def __init__(self, codes: Array, k: int, costs: Array, settings: Settings) -> None:
+        order = np.argsort(codes, kind="stable")
+        order = order[costs[order] > 0]
+        starts = np.searchsorted(codes[order], np.arange(k + 1))
+        self.order, self.starts, self.costs, self.settings = order, starts, costs[order], settings
         self.counts = np.diff(starts)
         classes = np.arange(len(self.counts))
         self.rows = [slice(starts[c], starts[c + 1]) for c in classes]
@@ -155,44 +196,22 @@ class _Pairs:
         self.outcomes = np.zeros((len(self.firsts), len(Outcome._fields)))
 
     def solve_small(self, gram: Gram) -> Array:
-        """Make each value once, and try plain SMO on every pair. Return which pairs that solved."""
-        order, k, settings, largest = self.order, len(self.counts), self.settings, self.largest
-        within, places = np.empty((len(order), self.counts.max())), np.arange(len(order))
-        classes = class_pairs.Classes(self.starts, self.costs, within)
-        width, most_steps = -(-largest // DOUBLES) * DOUBLES, STEPS_PER_ROW * largest
-        most_steps = most_steps if settings.max_iter < 0 else min(most_steps, settings.max_iter)
+        """Return which pairs plain SMO has solved."""
+        found = svm_small.solve(gram, self.order, self.starts, self.costs[None], self.settings)
+        self.coefs, self.outcomes = found.coefs[0], found.outcomes[0]
+        return found.is_optimal[0]
 
-        def fill_within(c: int) -> None:
-            gram.fill(order[self.rows[c]], order[self.rows[c]], places[self.rows[c]], within)
-
-        def solve_with_later(c: int) -> None:
-            across = np.empty((self.counts[c], len(order) - self.starts[c + 1]))
-            gram.fill(order[self.rows[c]], order[self.starts[c + 1] :], places, across)
-            space = aligned_zeros((largest + 9, width), np.float64)
-            scratch = class_pairs.Scratch(space[9:], space[:4], space[4:9])
-            outcomes = self.outcomes[self.firsts.searchsorted(c) :]
-            class_pairs.solve_with_later(
-                classes, c, across, scratch, settings.tol, most_steps, self.coefs, outcomes
-            )
-
-        is_long = len(order) ** 2 * (gram.cost + 2) > 4 * WORTH_A_THREAD
-        for work, count in (fill_within, k), (solve_with_later, k - 1):
-            run_all(work, range(count)) if is_long else list(map(work, range(count)))
-        found = Outcome(*self.outcomes.T)
-        with np.errstate(invalid="ignore", over="ignore"):
-            sums = abs(found.objective) + abs(found.norm_square) / 2  # at least that of all |coefs|
-            noise = gram.rounding() * gram.sizes.max() ** 2 * sums
-        return np.maximum(found.gap, noise) <= settings.tol
-
-    def solve_duals(self, chosen: Array, grams: Precisions, advance: Advance) -> None:
-        cache_bytes = self.settings.cache_bytes
+    def solve_duals(
+        self, chosen: Array, grams: Precisions, settings: Settings, advance: Advance
+    ) -> None:
+        cache_bytes = settings.cache_bytes
         for_each_row = cache_bytes / len(self.order)
         bands = {
             c: Band(grams.first, self.order[self.rows[c]], for_each_row * self.counts[c])
             for c in np.flatnonzero(self.counts)
         }
         cache_bytes -= sum(band.size for band in bands.values())
-        settings = self.settings._replace(cache_bytes=cache_bytes / len(chosen))
+        settings = settings._replace(cache_bytes=cache_bytes / len(chosen))
 
         def work(pair: int) -> None:
             view = View.of(bands[self.firsts[pair]], bands[self.seconds[pair]])

@@ -21,6 +21,12 @@ class Scratch(NamedTuple):
     steps: Output
 
 
+class Results(NamedTuple):
+    coefs: Output
+    decisions: Output
+    outcomes: Output
+
+
 @kernel
 def solve_with_later(
     classes: Classes,
@@ -29,8 +35,7 @@ def solve_with_later(
     scratch: Scratch,
     tol: float,
     most_steps: int,
-    coefs: Output,
-    outcomes: Output,
+    out: Results,
 ) -> None:
     """Solve one class against each later one, given its values with their rows."""
     starts, gram, space = classes.starts, scratch.gram, scratch.dual
@@ -51,15 +56,17 @@ def solve_with_later(
             bound = classes.costs[own + i] if i < n_own else -classes.costs[other + i - n_own]
             dual.coefs[i], dual.residuals[i] = 0, 1 if i < n_own else -1
             dual.lower[i], dual.upper[i] = min(bound, 0), max(bound, 0)
-        outcome = outcomes[second - first - 1]
+        outcome = out.outcomes[second - first - 1]
         outcome[1] = take_steps(gram, dual, scratch.steps, tol, most_steps)
         outcome[0], outcome[2] = intercept_and_gap(dual)
         gains = losses = 0.0
         for i in range(size):
             gains, losses = gains + abs(dual.coefs[i]), losses + dual.coefs[i] * dual.residuals[i]
         outcome[3], outcome[4] = gains - losses, (gains + losses) / 2
-        _copy(dual.coefs, coefs[second - 1, own : own + n_own])
-        _copy(dual.coefs[n_own:], coefs[first, other : starts[second + 1]])
+        for i in range(size):
+            row, at = (second - 1, own + i) if i < n_own else (first, other + i - n_own)
+            out.coefs[row, at] = dual.coefs[i]
+            out.decisions[row, at] = (1 if i < n_own else -1) - dual.residuals[i] + outcome[0]
 
 
 @helper

@@ -14,7 +14,7 @@ from fastml._runtime.vector import maximum, minimum, prefetch
 # The columns of the table of rows. A row's values lie together, since rows come in random order.
 TARGET, COST, SHARE, SQUARE = range(4)
 # The entries of `counts`, and of `sums`, with which a call goes on where the last one ended.
-POSITION, N_ACTIVE, N_KEPT, N_PASSES, SEED = range(5)
+POSITION, N_ACTIVE, N_KEPT, N_VISITS, SEED = range(5)
 GAP, DUAL, WORST, CUT_OFF = range(4)
 # Going so far past each optimum saves about a quarter of the passes.
 _OVERSHOOT = 1.4
@@ -31,12 +31,10 @@ class Descent(NamedTuple):
 
 
 @kernel
-def descend(
-    rows: Rows, loss: Loss, state: Descent, tol: float, most_passes: int, visits: int
-) -> int:
+def descend(rows: Rows, loss: Loss, state: Descent, tol: float, visits: int) -> int:
     """Visit so many rows. Return 1 once a pass over all finds a gap under `tol` times the dual."""
     order, counts, sums = state.order, state.counts, state.sums
-    while visits > 0 and counts[N_PASSES] < most_passes:
+    while visits > 0:
         first, n_active = counts[POSITION], counts[N_ACTIVE]
         if first == 0:
             counts[SEED] = _shuffle(order[:n_active], counts[SEED])
@@ -51,9 +49,9 @@ def descend(
                 order[k], order[n_kept] = order[n_kept], order[k]
                 n_kept += 1
         visits -= stop - first
+        counts[N_VISITS] += stop - first
         counts[POSITION], counts[N_KEPT] = stop % n_active, n_kept
         if stop == n_active:
-            counts[N_PASSES] += 1
             counts[N_ACTIVE], sums[CUT_OFF] = n_kept, sums[WORST]
             if sums[GAP] <= tol * sums[DUAL] and n_active == len(order):
                 return 1

@@ -73,7 +73,7 @@ class LinearSVC(_LinearMachine, LinearClassifier):
         A hint. The solver is chosen from the data.
     tol : float
         The fit ends when the objective is within about a share `tol / 100` of its minimum, or
-        `tol / 10_000` for a squared loss.
+        `tol / 10_000` for a squared loss. With a hinge on tall, wide data it may be `tol` itself.
     C : float
     multi_class : "ovr"
     fit_intercept : bool

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -144,34 +145,25 @@ class SVC(KernelMachine, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A weight counts as that many copies of its row."""
         from fastml._drivers import svm_probability
-        from fastml._drivers.svm_training import train_classes
+        from fastml._drivers.svm_training import held_out_decisions, train_classes
 
         self._check_params()
         names = frames.column_names(frames.as_frame(X))
         X = check_matrix(X)
         classes, codes, weights, factors = weighted_labels(self, y, sample_weight, X.shape[0])
         matrix, kernel = self._training_input(X, weights)
-        weights = weights * factors[codes]
-        costs = np.multiply(self.C, weights, out=np.zeros(len(codes)), where=weights > 0)
-        settings, verbose = self._settings(1.0), bool(self.verbose)
-
-        def train(costs: Array) -> Any:
-            return train_classes(matrix, kernel, codes, len(classes), costs, settings, verbose)
-
-        trained, slopes, offsets = train(costs), np.empty(0), np.empty(0)
+        weighted, k, settings = weights * factors[codes], len(classes), self._settings(1.0)
+        costs = np.multiply(self.C, weighted, out=np.zeros(len(codes)), where=weighted > 0)
+        trained = train_classes(matrix, kernel, codes, k, costs, settings, bool(self.verbose))
         if math.isinf(self.C):
             self._check_separated(trained.outcomes, classes)
         results = self._results(X, kernel, trained, 1.0)
+        slopes, offsets = np.empty(0), np.empty(0)
         if self.probability:
-            rng = params.make_rng(self.random_state)
+            held_out = partial(held_out_decisions, matrix, kernel, codes, k, costs, settings)
+            # The classes' weights move the boundary, but make no class more likely.
             slopes, offsets = svm_probability.calibrate(
-                lambda is_kept: train(np.where(is_kept, costs, 0)),
-                matrix,
-                kernel,
-                codes,
-                len(classes),
-                weights,
-                rng,
+                held_out, codes, k, weights * (costs > 0), params.make_rng(self.random_state)
             )
         if len(classes) == 2:  # the one decision is positive for the second class
             for name in "dual_coef_", "intercept_", "_coef":
