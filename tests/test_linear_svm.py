@@ -161,6 +161,13 @@ def test_the_l1_penalty_on_offset_columns(offset, rng):
     assert_allclose(far.coef_[:, :5], peer.coef_, atol=1e-3)
 
 
+def test_the_l1_penalty_with_many_far_columns_does_not_depend_on_their_order(rng):
+    Z = rng.normal(size=(600, 200))
+    X, y = Z + 10.0 ** rng.integers(0, 10, 200) * (rng.random(200) < 0.3), targets("hinge", Z, rng)
+    forward, backward = (LinearSVC("l1", C=0.01).fit(each, y) for each in (X, X[:, ::-1]))
+    assert_allclose(forward.coef_, backward.coef_[:, ::-1], atol=1e-4)
+
+
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 def test_tall_sparse_rows(loss, rng):
     X = sp.random_array((5000, 500), density=0.01, rng=rng, format="csr")

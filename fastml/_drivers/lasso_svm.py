@@ -86,6 +86,7 @@ class Lasso:
         return Descent(np.sign(factors), factors, weights, self.used.copy(), n_active, np.zeros(1))
 
     def _take_turns(self, state: Descent, tol: float, most: int) -> tuple[int, bool]:
+        n_idle = 0
         for turn in range(1, most + 1):
             before = _objective(state.residuals, state.factors, state.weights[self.used])
             if self._descend(state, 10 * math.sqrt(tol)):
@@ -95,7 +96,11 @@ class Lasso:
             # Where rounding hides optimality, steps that cannot gain show it.
             after = _objective(state.residuals, state.factors, state.weights[support])
             gain = before - after + self._newton_step(state, support)
-            if gain <= tol * after and self._newton_step(state, self._wanted(state)) <= tol * after:
+            if gain <= tol * after:
+                gain = self._newton_step(state, self._wanted(state))
+            # One idle turn may only have brought a tiny weight to 0, on its way to the other sign.
+            n_idle = n_idle + 1 if gain <= tol * after else 0
+            if n_idle == 3:
                 return turn, True
         return most, False
 
