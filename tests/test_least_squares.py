@@ -215,3 +215,16 @@ def test_many_float32_rows_give_the_coefficients_of_their_float64_copy(outlier, 
     single, double = (LinearRegression().fit(rows, y) for rows in (X, X.astype(float)))
     assert_allclose(single.coef_, double.coef_, 3e-7)
     assert_allclose(single.noise_variance_, double.noise_variance_, 1e-5)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("shape", [(5, 3, 1), (2100, 9, 2), (70_000, 8, 3), (50, 6, 20)])
+def test_rows_in_fortran_order_are_scored_and_checked(shape, rng):
+    X = np.asfortranarray(rng.normal(size=shape[:2]))
+    model = Ridge()
+    model.coef_, model.intercept_ = rng.normal(size=(shape[2], shape[1])), rng.normal(size=shape[2])
+    model.n_features_in_ = shape[1]
+    assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-12)
+    X[4, 2] = np.nan
+    with pytest.raises(ValueError, match="row 4, column 2"):
+        model.predict(X)

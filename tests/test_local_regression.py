@@ -62,3 +62,11 @@ def test_tied_rows():
     got = LocallyWeightedRegression(1e-3).fit(X, y).predict([[0, 5], [1, 5], [1.2, 9]])
     assert_allclose(got, [1.5, 11.5, 11.5])
     assert_allclose(LocallyWeightedRegression().fit(X[:4], y[:4]).predict([[0, 5], [7, 7]]), 1.5)
+
+
+def test_the_default_bandwidth_is_found_when_one_column_sets_the_distances(rng):
+    X = rng.normal(size=(800, 4))
+    truth = X @ [1, -1, 0.5, 0] + np.sin(2 * X[:, 0])
+    X[:, 0] *= 1e6
+    model = LocallyWeightedRegression().fit(X[:400], truth[:400] + rng.normal(0, 0.5, 400))
+    assert np.median(abs(model.predict(X[400:]) - truth[400:])) < 0.15

@@ -27,12 +27,14 @@ def check_matrix(
     least_rows: int = 1,
     scan: bool = True,
     keep_csc: bool = False,
+    keep_fortran: bool = False,
 ) -> Any:
     """Return a C-contiguous array, or a canonical CSR array, of finite float32 or float64.
 
     `if_missing` is the remedy to name on meeting NaN, or None to allow it. The result shares
     memory with the input where it can. Without `scan`, dense values are not looked at: a caller
-    that finds its sums out of range calls again, to name the cell. With `keep_csc`, CSC stays so.
+    that finds its sums out of range calls again, to name the cell. With `keep_csc`, CSC stays so,
+    and with `keep_fortran` so do floats in Fortran order that need no scan.
     """
     frame = None
     if not isinstance(data, np.ndarray):
@@ -42,6 +44,8 @@ def check_matrix(
     X = as_numbers(data if frame is None else frames.numbers(frame, name), name)
     check_shape(X.shape, name, least_rows)
     dtype = X.dtype if keep_bytes and X.dtype in _BYTES else _float_type(X.dtype)
+    if keep_fortran and not scan and X.dtype == dtype and X.flags.f_contiguous and X.flags.aligned:
+        return X
     X = contiguous(X, dtype)
     if scan and dtype in _FLOATS and (at := _first_bad(X.reshape(-1), if_missing)) is not None:
         row, column = divmod(at, X.shape[1])

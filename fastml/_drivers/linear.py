@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels import linear, probabilities
+from fastml._kernels.column_dots import column_dots
 from fastml._kernels.gram import TILE_COLUMNS
 from fastml._kernels.sparse import Csr
 from fastml._kernels.tile import BATCH, TILE_ROWS
@@ -19,6 +20,8 @@ from fastml._runtime.vector import DOUBLES, lanes_of
 
 # From so many vectors, tiles beat one product after another.
 _MANY = 3
+# For more vectors than this, rows that are stored by column are worth copying for the tiles.
+MOST_BY_COLUMN = 12
 NO_SQUARES = np.zeros((0, 0))
 
 
@@ -54,7 +57,8 @@ def scores(
 ) -> Array:
     """Return (X - centre) @ coef.T + intercept, with one column for each row of `coef`.
 
-    `single` lets many vectors be multiplied in float32, after the centring.
+    `single` lets many vectors be multiplied in float32, after the centring. Without a centre,
+    X may be in Fortran order.
     """
     n_rows, width = X.shape
     coef, intercept = np.ascontiguousarray(coef, float), np.ascontiguousarray(intercept, float)
@@ -83,6 +87,8 @@ def scorer(
     """Return a function that writes the scores of a block of rows. Arguments are not checked."""
     if not isinstance(X, np.ndarray):
         return _sparse_scorer(X, coef, intercept if centre is None else intercept - coef @ centre)
+    if centre is None and not X.flags.c_contiguous:
+        return _column_scorer(X.T, coef, intercept)
     (n_vectors, width), dtype = coef.shape, np.float32 if single else np.float64
     origin = np.zeros(width) if centre is None else centre
     if n_vectors < _MANY or len(X) * width < 2000:
@@ -97,6 +103,14 @@ def scorer(
         packed = np.empty((len(order), width), dtype)
         totals = np.empty((len(order), len(panels) * lanes), dtype)
         linear.dense_tiles(X[rows], origin, panels, intercept, order, packed, totals, out)
+
+    return fill
+
+
+def _column_scorer(columns: Array, coef: Array, intercept: Array) -> Callable[[slice, Array], None]:
+    def fill(rows: slice, out: Array) -> None:
+        totals = np.empty((len(coef), 1024))
+        column_dots(columns, rows.start, coef, intercept, totals, out)
 
     return fill
 

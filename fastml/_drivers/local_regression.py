@@ -142,7 +142,8 @@ class Smoother:
 
         # Narrow kernels are cheap, so the search widens until the error is well past its least.
         best = tau = widest / 2.0 ** np.ceil(np.log2(widest / self._narrowest(chosen)))
-        while tau < widest and (tau < 8 * best or error(tau) < 1.05 * error(best)):
+        ample = self._ample(chosen)
+        while tau < widest and (tau < max(8 * best, ample) or error(tau) < 1.05 * error(best)):
             tau *= 2
             best = tau if error(tau) <= error(best) * (1 + 1e-9) else best
         for factor in 2**0.5, 2**0.25, 2**0.125:
@@ -167,6 +168,16 @@ class Smoother:
         kept = np.where(~distances.any(axis=1), weights[chosen] - min(weights.min(), 1), 0)
         places = np.argsort(self.search.tree.rows)[chosen]
         return chosen, Queries(X[others], X[chosen] - X[others], places, kept / weights.sum())
+
+    def _ample(self, chosen: Array) -> float:
+        """Return the usual distance within which there are several rows for each coefficient.
+
+        Below it, the error has a hump where the local fits only just pass through their rows.
+        """
+        X = self.rows.X
+        count = min(4 * (X.shape[1] + 1), len(X))
+        squares = self.search.nearest(X[chosen[::8]], count, ALL_VISIBLE).distances.max(axis=1)
+        return float(np.sqrt(np.median(squares)))
 
     def _narrowest(self, chosen: Array) -> float:
         """Return a part of the usual distance between distinct points."""

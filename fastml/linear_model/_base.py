@@ -36,13 +36,14 @@ class LinearModel(Estimator):
 
     def _scores(self, data: Any, exact: bool = False) -> tuple[Array, Any]:
         """Return X @ coef_.T + intercept_ in columns, in float64 if `exact`, and the type of X."""
-        X, coef = self._check_like_fit(data, scan=False), self.coef_
+        self._check_fitted()
+        coef = self.coef_
         if type(coef) is not np.ndarray:
             coef = coef.toarray() if frames.is_sparse(coef) else np.asarray(coef)
+        coef = coef[None] if coef.ndim == 1 else coef
+        X = self._check_like_fit(data, scan=False, keep_fortran=len(coef) <= linear.MOST_BY_COLUMN)
         dtype = np.float64 if exact else X.dtype
-        scores = linear.scores(
-            X, coef[None] if coef.ndim == 1 else coef, self.intercept_, dtype=dtype
-        )
+        scores = linear.scores(X, coef, self.intercept_, dtype=dtype)
         name_bad_value(data, scores)
         return scores, X.dtype
 

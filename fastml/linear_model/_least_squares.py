@@ -5,19 +5,18 @@ import numpy as np
 
 from fastml._core import frames, params, targets
 from fastml._core.matrices import as_numbers, check_matrix
-from fastml._core.roles import Regressor, as_columns, check_outputs
+from fastml._core.roles import as_columns, check_outputs
 from fastml._drivers.histories import sum_histories
 from fastml._runtime import blas
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import slices
-from fastml.linear_model._base import LinearModel, name_bad_value, warn_unconverged
+from fastml.linear_model._base import name_bad_value, warn_unconverged
+from fastml.linear_model._gaussian import MANY_COLUMNS, GaussianModel
 
 if TYPE_CHECKING:
-    from fastml._drivers.gaussian import Uncertainty
     from fastml._drivers.least_squares import AnyData, Data, Solution
     from fastml._drivers.normal_equations import Totals
-    from fastml.linear_model._summary import Summary
 
 _SOLVERS = "auto", "gd", "cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 _RULES = {
@@ -29,20 +28,17 @@ _RULES = {
     "max_iter": params.integer(1) | params.NONE,
     "learning_rate": params.FINITE_POSITIVE | params.one_of("auto"),
 }
-# Beyond so many columns, sparse rows are solved by iteration and wide rows are not kept.
-_MANY_COLUMNS = 1000
 # Targets are solved in sets of about this many, or else their own cross-products cost the most.
 _TARGETS_AT_ONCE = 64
 
 
-class _LeastSquares(LinearModel, Regressor):
+class _LeastSquares(GaussianModel):
     fit_intercept: bool
     tol: float
     positive: bool
     solver: str
     max_iter: int | None
     learning_rate: float | str
-    _sums: dict[str, Any]
 
     def _alphas(self, n_targets: int) -> Array:
         return np.zeros(n_targets)
@@ -78,7 +74,7 @@ class _LeastSquares(LinearModel, Regressor):
         alphas, sets = self._alphas(Y.shape[1]), _target_sets(X.shape[1], Y.shape[1])
         earlier = self._totals("partial_fit") if goes_on else [None] * len(sets)
 
-        is_factor_large = min(X.shape) > _MANY_COLUMNS and not self._iterates(X, is_partial)
+        is_factor_large = min(X.shape) > MANY_COLUMNS and not self._iterates(X, is_partial)
         threads = blas.allowed_threads if is_factor_large else blas.one_thread
         with jobs_context(getattr(self, "n_jobs", None)), threads():
             found = []
@@ -129,7 +125,7 @@ class _LeastSquares(LinearModel, Regressor):
 
     def _iterates(self, X: Any, is_partial: bool) -> bool:
         """Whether to descend on the rows, without ever forming their cross-products."""
-        is_large = X.shape[1] > _MANY_COLUMNS and not (is_partial or self.positive)
+        is_large = X.shape[1] > MANY_COLUMNS and not (is_partial or self.positive)
         is_sparse = frames.is_sparse(X) and self.solver not in ("cholesky", "svd")
         return is_large and (is_sparse or self.solver == "gd")
 
@@ -171,104 +167,6 @@ class _LeastSquares(LinearModel, Regressor):
             return descent.fit_totals(totals, data.centred, alphas, self._descent())
         return least_squares.fit(data, totals, alphas)
 
-    def _totals(self, purpose: str, error: type = ValueError) -> list[Any]:
-        from fastml._drivers.normal_equations import Totals
-
-        self._check_fitted()
-        if "totals" not in self._sums:
-            raise error(
-                f"{purpose} needs the cross-products of the columns, which fit does not keep for "
-                f"sparse or wide X of more than {_MANY_COLUMNS:,} columns. "
-                "Use partial_fit throughout."
-            )
-        return list(map(Totals.from_state, self._sums["totals"]))
-
-    def _uncertainties(
-        self, purpose: str, error: type = ValueError
-    ) -> tuple["Totals", list["Uncertainty"]]:
-        """Return the totals of the first targets, and each target's uncertainty."""
-        from fastml._drivers.gaussian import uncertainty
-
-        totals, alphas = self._totals(purpose, error)[0], self._sums["alphas"].tolist()
-        if not self._sums["is_free"]:
-            raise error(f"{purpose} does not hold for a fit with positive=True.")
-        found = {alpha: uncertainty(totals, self._sums["centred"], alpha) for alpha in set(alphas)}
-        return totals, [found[alpha] for alpha in alphas]
-
-    def _noise(self, totals: "Totals", each: list["Uncertainty"]) -> tuple[Array, Array]:
-        """Return each target's noise variance and residual degrees of freedom."""
-        df = totals.moments.weight - np.array([part.n_parameters for part in each])
-        return self._sums["errors"] / np.where(df > 0, df, np.nan), df
-
-    def _like_targets(self, values: Array) -> Any:
-        return values[..., 0][()] if np.ndim(self.coef_) == 1 else values
-
-    @property
-    def noise_variance_(self) -> Any:
-        """The squared errors over the residual degrees of freedom; NaN if none are left."""
-        return self._like_targets(
-            self._noise(*self._uncertainties("noise_variance_", AttributeError))[0]
-        )
-
-    @property
-    def log_likelihood_(self) -> Any:
-        """The log-likelihood of the training targets, at the variance that makes it largest."""
-        weight = self._totals("log_likelihood_", AttributeError)[0].moments.weight
-        with np.errstate(divide="ignore"):
-            return self._like_targets(
-                -weight / 2 * (np.log(2 * np.pi * self._sums["errors"] / weight) + 1)
-            )
-
-    def predict_interval(
-        self, X: Any, confidence: float = 0.95, *, noise: bool = True
-    ) -> tuple[Array, Array]:
-        """Return the lower and upper bounds for a new target at each row.
-
-        Without `noise`, they bound the mean of such targets.
-        """
-        from fastml.linear_model._summary import critical_value
-
-        totals, each = self._uncertainties("predict_interval")
-        (variances, df), rows = self._noise(totals, each), self._check_like_fit(X)
-        spreads = {id(part): part for part in each}
-        found = {key: part.of_predictions(rows) + bool(noise) for key, part in spreads.items()}
-        reach = np.sqrt(np.column_stack([found[id(part)] for part in each]) * variances)
-        reach = self._like_targets(reach * [critical_value(confidence, own) for own in df])
-        middle = self.predict(X)
-        return (middle - reach).astype(middle.dtype), (middle + reach).astype(middle.dtype)
-
-    def summary(self, confidence: float = 0.95, *, target: int = 0) -> "Summary":
-        """Return the errors, t tests and intervals of one target's coefficients, as a table."""
-        from fastml.linear_model._summary import summarise, term_names
-
-        totals, each = self._uncertainties("summary")
-        params.Rule(f"an int below {len(each)}", range(len(each)).__contains__).check(
-            "target", target
-        )
-        if self._sums["alphas"][target]:
-            raise ValueError("summary holds for unpenalised fits alone. Use alpha=0.")
-        (variances, df), centred = self._noise(totals, each), self._sums["centred"]
-        first = _target_sets(totals.n_columns, len(each))[0]
-        part, place = divmod(target, first.stop)
-        spread = self._totals("summary")[part].any_root(centred)[:, totals.n_columns + place]
-        estimates = np.append(np.ravel(self.intercept_)[target], np.atleast_2d(self.coef_)[target])
-        return summarise(
-            "Least squares",
-            term_names(self, centred),
-            confidence,
-            estimates=estimates[1 - centred :],
-            standard_errors=np.sqrt(variances[target] * each[target].of_coefficients())[
-                1 - centred :
-            ],
-            n_observations=totals.moments.weight,
-            n_parameters=each[target].n_parameters,
-            df_residual=df[target],
-            dispersion=variances[target],
-            deviance=self._sums["errors"][target],
-            null_deviance=spread @ spread,
-            log_likelihood=np.ravel(self.log_likelihood_)[target],
-        )
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -283,7 +181,7 @@ def _is_worth_keeping(totals: "Totals | None", is_partial: bool) -> bool:
     if totals is None:
         return False
     is_wide = totals.root is not None and 2 * len(totals.root) < totals.n_columns
-    return is_partial or totals.n_columns <= _MANY_COLUMNS or not is_wide
+    return is_partial or totals.n_columns <= MANY_COLUMNS or not is_wide
 
 
 class LinearRegression(_LeastSquares):

@@ -106,6 +106,11 @@ class LogisticRegression(LikelihoodModel, LinearClassifier):
         self.n_jobs = n_jobs
         self.inference = inference
 
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError('l1_ratio must be set when penalty is "elasticnet".')
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the classes of y. A weight counts as so many rows."""
         self._check_params()
