@@ -181,6 +181,8 @@ def test_one_answer_for_any_batch_and_thread_count(kind, metric, rng):
     with fastml.config_context(n_threads=2):
         for size in (1, 3, 40, 300):
             assert_array_equal(index.search(Q[:size]), [part[:size] for part in wanted])
+    one = sp.csr_array(Q[:1]) if kind is InvertedIndex else Q[:1]
+    assert_array_equal(index.search(one), [part[:1] for part in wanted])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])

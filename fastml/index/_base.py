@@ -253,14 +253,13 @@ class Index(Saveable):
         except (AttributeError, TypeError):
             return None
         except LookupError:
-            metric = self._metric
-            if metric.has_short_route and is_plain(Q, self._n_columns, self._layout.is_dense):
+            metric, is_dense = self._metric, self._layout.is_dense
+            if not self._books and is_plain(Q, metric, self._n_columns, is_dense):
                 _K.check("k", k)
                 finder_for = partial(self._finder, goal=_goal(recall, effort))
-                parts = make_parts(
-                    snapshot.segments, Q, int(k), metric.finish is np.sqrt, finder_for
-                )
-                session = parts and Session(parts, k, dtype or self._result_type(Q.dtype))
+                if parts := make_parts(snapshot.segments, Q, int(k), metric, finder_for):
+                    dtype = dtype or self._result_type(Q.dtype)
+                    session = Session(parts, k, dtype, metric, is_dense)
             if not session:
                 return None
             if len(snapshot.idle) >= _MOST_SESSION_KINDS:

@@ -11,13 +11,13 @@ from fastml._core.categories import Codebooks
 from fastml._core.matrices import as_numbers, check_matrix, check_shape, densified
 from fastml._drivers import screening
 from fastml._drivers.screening import Measure
-from fastml._kernels import overlaps
+from fastml._kernels import overlaps, sphere
 from fastml._runtime.kinds import Array
 
 _SKIP_GAPS = 'Fill in the missing values, or use metric="nan_euclidean", which skips them.'
 
 
-def _same(values: Any) -> Any:
+def unchanged(values: Any) -> Any:
     return values
 
 
@@ -26,14 +26,9 @@ class Metric(NamedTuple):
     dense: Measure | None
     sparse: overlaps.InnerProduct | None = None
     suits_trees: bool = False
-    finish: Callable[[Array], Array] = _same  # from a reduced distance to the true one
-    reduce: Callable[[float], float] = _same  # and back
+    finish: Callable[[Array], Array] = unchanged  # from a reduced distance to the true one
+    reduce: Callable[[float], float] = unchanged  # and back
     p: float | None = None
-
-    @property
-    def has_short_route(self) -> bool:
-        """Whether one query can go to the kernels as it is, and needs at most a root after."""
-        return self.name not in ("hamming", "hamming_packed", "haversine", "jaccard", "minkowski")
 
     def read(self, data: Any, name: str, books: Codebooks, learn: bool, is_first: bool) -> Any:
         """Return a checked matrix with the user's columns."""
@@ -51,8 +46,7 @@ class Metric(NamedTuple):
         if self.name == "haversine":
             return _unit_vectors(X, name)
         if self.name == "hamming_packed":
-            padding = -X.shape[1] % 4
-            return (np.pad(X, ((0, 0), (0, padding))) if padding else X).view(np.int32)
+            return _words(X)
         return X
 
     def embedded_columns(self, n_columns: int) -> int:
@@ -71,23 +65,29 @@ def _checked_bytes(data: Any, name: str) -> Array:
     return np.ascontiguousarray(X, np.uint8)
 
 
+def _words(X: Array) -> Array:
+    if X.shape[1] % 4:
+        X = np.concatenate([X, np.zeros((len(X), -X.shape[1] % 4), np.uint8)], axis=1)
+    return X.view(np.int32)
+
+
 def _unit_vectors(X: Array, name: str) -> Array:
-    """The chord between two points of a sphere has the order of the arc."""
     if X.shape[1] != 2:
         raise ValueError(f"haversine needs latitude and longitude, but {name} has shape {X.shape}.")
-    latitude, longitude = np.ascontiguousarray(X.T, np.float64)
-    if (np.abs(latitude) > math.pi / 2 + 1e-6).any() or (np.abs(longitude) > math.tau + 1e-6).any():
+    vectors = np.empty((len(X), 3))
+    if not sphere.unit_vectors(np.ascontiguousarray(X, np.float64), vectors):
         raise ValueError(
             f"haversine takes latitude and then longitude, in radians, and {name} is out of that "
             "range. Convert degrees with np.radians."
         )
-    ring = np.cos(latitude)
-    return np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
+    return vectors
 
 
 def _arc(chord_squares: Array) -> Array:
-    arcs = 2 * np.arcsin(np.minimum(np.sqrt(chord_squares) / 2, 1))
-    return np.where(np.isinf(chord_squares), np.inf, arcs)
+    arcs = np.arcsin(np.sqrt(np.minimum(chord_squares, 4.0)) * 0.5)
+    arcs += arcs
+    arcs[chord_squares == np.inf] = np.inf
+    return arcs
 
 
 def _chord_square(arc: float) -> float:

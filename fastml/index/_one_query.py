@@ -1,26 +1,32 @@
 """The short route for one query: all that a search needs is set up once, and used again."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastml._drivers.results import empty_nearest
+from fastml._kernels.checks import LARGEST_VALUE
 from fastml._kernels.one_query import Checked, Part, answer
 from fastml._kernels.sparse import Csr
 from fastml._runtime.kinds import Array
+from fastml.index._metrics import Metric, unchanged
 from fastml.index._segments import Segment
 
 _TYPES = frozenset(map(np.dtype, ("f4", "f8", "u1", "i1")))
 _INDEX_TYPES = frozenset(map(np.dtype, ("i4", "i8")))
 _NO_IDS = np.empty(0, np.int64)
 _MOST_K = 1000
+_LARGEST = np.float64(LARGEST_VALUE)  # or it would overflow beside float32
 
 
-def is_plain(Q: Any, n_columns: int, is_dense: bool) -> bool:
-    """Whether queries of this class, dtype and shape can go to a kernel as they are."""
+def is_plain(Q: Any, metric: Metric, n_columns: int, is_dense: bool) -> bool:
+    """Whether queries of this class, dtype and shape can be left to a kernel to check."""
     is_known = type(Q) is np.ndarray if is_dense else getattr(Q, "format", "") == "csr"
-    return is_known and Q.shape in ((n_columns,), (1, n_columns)) and Q.dtype in _TYPES
+    if not (is_known and Q.shape in ((n_columns,), (1, n_columns))):
+        return False
+    return Q.dtype == np.uint8 if metric.name == "hamming_packed" else Q.dtype in _TYPES
 
 
 def _as_csr(Q: Any) -> Csr | None:
@@ -33,37 +39,72 @@ def _as_csr(Q: Any) -> Csr | None:
     )
 
 
+def _as_set(Q: Any) -> Csr | None:
+    rows = _as_csr(Q)
+    if rows is None or np.count_nonzero(np.abs(rows.values) <= _LARGEST) < len(rows.values):
+        return None
+    return Csr(rows.starts, rows.columns, rows.values.astype(bool).astype(np.float32))
+
+
+def _as_vector(Q: Array) -> Array | None:
+    return Q.ravel() if Q.flags.aligned else None
+
+
+def _embedded(metric: Metric, Q: Array) -> Array | None:
+    try:
+        return _as_vector(metric.embed(Q.ravel()[None], "Q"))
+    except ValueError:
+        return None
+
+
+def _reader(metric: Metric, is_dense: bool) -> Callable[[Any], Any]:
+    if not is_dense:
+        return _as_set if metric.name == "jaccard" else _as_csr
+    is_embedded = metric.name in ("haversine", "hamming_packed")
+    return partial(_embedded, metric) if is_embedded else _as_vector
+
+
 class Session:
     """One thread's means to find the k nearest in one snapshot."""
 
-    def __init__(self, parts: Sequence[Part], k: int, dtype: Any) -> None:
+    def __init__(
+        self, parts: Sequence[Part], k: int, dtype: Any, metric: Metric, is_dense: bool
+    ) -> None:
         self.parts, self.k, self.dtype = parts, k, np.dtype(dtype)
+        self.read = _reader(metric, is_dense)
+        # A kernel's powers and arcs could differ in the last bit from those of a batch.
+        self.finish = None if metric.finish in (unchanged, np.sqrt) else metric.finish
+        self.kernel_dtype = np.dtype(np.float64 if self.finish else dtype)
 
     def run(self, Q: Any) -> tuple[Array, Array] | None:
         """Return the distances and ids, or None to leave the query to the general route."""
-        query = (Q.ravel() if Q.flags.aligned else None) if type(Q) is np.ndarray else _as_csr(Q)
-        distances, ids = np.empty(self.k, self.dtype), np.empty(self.k, np.int64)
+        query = self.read(Q)
+        distances, ids = np.empty(self.k, self.kernel_dtype), np.empty(self.k, np.int64)
         for part in self.parts:
             if query is None or not answer(part, query, distances, ids):
                 return None
+        if self.finish:
+            distances = self.finish(distances).astype(self.dtype, copy=False)
         return (distances, ids) if Q.ndim == 1 else (distances[None], ids[None])
 
 
 def make_parts(
-    segments: Sequence[Segment], Q: Any, k: int, wants_root: bool, finder_for: Callable[..., Any]
+    segments: Sequence[Segment], Q: Any, k: int, metric: Metric, finder_for: Callable[..., Any]
 ) -> list[Part] | None:
     """Return None if a segment has no short route, or the result would need padding."""
     if not 0 < k <= min(_MOST_K, sum(segment.size for segment in segments)):
         return None
-    best, parts = empty_nearest(1, k), []
+    best, parts, wants_root = empty_nearest(1, k), [], int(metric.finish is np.sqrt)
     for segment in segments:
         ids, count = segment.ids, min(k, segment.size)
         if (finder := finder_for(segment, count)) is None:
             return None
         if type(Q) is np.ndarray:
-            finder = Checked(finder, np.empty((1, Q.size)))
+            assert metric.dense is not None
+            probe = np.empty((1, metric.embedded_columns(Q.size)), metric.dense.probe_dtype)
+            finder = Checked(finder, probe)
         listed, first_id = (_NO_IDS, ids.start) if isinstance(ids, range) else (ids, 0)
         is_first, is_last = int(segment is segments[0]), int(segment is segments[-1])
         own = empty_nearest(1, count)
-        parts.append(Part(finder, own, listed, first_id, is_first, best, is_last, int(wants_root)))
+        parts.append(Part(finder, own, listed, first_id, is_first, best, is_last, wants_root))
     return parts

@@ -121,8 +121,9 @@ class NeighborsBase(Estimator):
 
     def _search(self, index: Index, X: Any, k: int, name: str = "X") -> tuple[Array, Array]:
         """Return distances and rows. With X=None, a training row is not its own neighbour."""
+        unit = self._unit(index)
         if getattr(X, "ndim", 0) == 2 and (found := index._one(X, k, dtype=np.float64)):
-            return found
+            return found if unit == 1 else (found[0] / unit, found[1])
         is_own = X is None
         with jobs_context(self.n_jobs):
             queries = self._rows(index, X, name).matrix
@@ -135,7 +136,6 @@ class NeighborsBase(Estimator):
         if is_own:
             is_other = all_but_own(rows, np.arange(len(rows)))
             distances, rows = distances[is_other].reshape(-1, k), rows[is_other].reshape(-1, k)
-        unit = self._unit(index)
         return (distances if unit == 1 else distances / unit), rows
 
     def _default_k(self) -> int:
