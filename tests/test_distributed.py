@@ -129,6 +129,15 @@ def test_sparse_partitions(model):
     assert_allclose(predict(found, lazy).compute(), expected.predict(rows))
 
 
+def test_a_source_that_orders_its_rows_anew_is_read_once_for_X_and_y():
+    table = np.c_[X[:, :2], X[:, 0] + 2 * X[:, 1]]
+    rows = spread(table).map_blocks(lambda own: np.random.default_rng().permutation(own))
+    assert_allclose(fit(LinearRegression(), rows[:, :2], rows[:, 2]).coef_, [1, 2])
+    frame = dd.from_pandas(pd.DataFrame(table, columns=["u", "v", "y"]), npartitions=3)
+    frame = frame.map_partitions(lambda own: own.sample(frac=1))
+    assert_allclose(fit(LinearRegression(), frame[["u", "v"]], frame["y"]).coef_, [1, 2])
+
+
 def test_offsets_and_results_that_are_merged_in_rounds(monkeypatch):
     monkeypatch.setattr(_cluster, "_MOST_MERGED", 2)
     counts = np.round(np.exp(Y))

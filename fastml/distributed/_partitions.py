@@ -97,10 +97,7 @@ def read_partitions(X: Any, **companions: Any) -> Partitions:
     given = {name: data for name, data in companions.items() if data is not None}
     given = {name: np.asarray(data) if _is_scalar(data) else data for name, data in given.items()}
     lazy = {"X": X} | {name: data for name, data in given.items() if dask.is_dask_collection(data)}
-    blocks = {name: np.ravel(whole_rows(data).to_delayed()).tolist() for name, data in lazy.items()}
-    # In one graph, so that a source that they share is read once.
-    flat = iter(client.compute([*itertools.chain(*blocks.values())], optimize_graph=False))
-    futures = {name: list(itertools.islice(flat, len(own))) for name, own in blocks.items()}
+    futures = _computed_together(client, lazy)
     forms = client.gather({name: client.map(_form, own) for name, own in futures.items()})
     edges = {name: np.cumsum([0, *(form[0] for form in own)]) for name, own in forms.items()}
 
@@ -128,6 +125,22 @@ def read_partitions(X: Any, **companions: Any) -> Partitions:
     parts = client.map(_assemble, spans, pieces, pure=False)
     (width,), names = layouts[0]
     return Partitions(WorkerParts(client, parts), (n_rows, width), names)
+
+
+def _computed_together(client: Any, lazy: dict[str, Any]) -> dict[str, list]:
+    """Return the futures of each collection's blocks.
+
+    Optimised apart, collections would each run a source that they share. If that draws or orders
+    its rows anew each time, X and y would no longer match.
+    """
+    futures = {}
+    for wants_frames in True, False:  # Dask optimises frames and arrays in different ways
+        names = [name for name, data in lazy.items() if is_frame(data) == wants_frames]
+        kept = client.persist([whole_rows(lazy[name]) for name in names]) if names else []
+        for name, data in zip(names, kept, strict=True):
+            blocks = np.ravel(data.to_delayed(optimize_graph=False)).tolist()
+            futures[name] = client.compute(blocks, optimize_graph=False)
+    return futures
 
 
 def _form(block: Any) -> tuple:
