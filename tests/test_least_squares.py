@@ -228,3 +228,10 @@ def test_rows_in_fortran_order_are_scored_and_checked(shape, rng):
     X[4, 2] = np.nan
     with pytest.raises(ValueError, match="row 4, column 2"):
         model.predict(X)
+
+
+def test_many_wide_rows(rng):
+    X, y = rng.normal(size=(600, 700)), rng.normal(size=600)
+    model = Ridge().fit(X, y)
+    assert_allclose(model.coef_, theirs.Ridge().fit(X, y).coef_, atol=1e-10)
+    assert model.solver_ == "cholesky"

@@ -149,3 +149,11 @@ def test_starts_and_weights(rng):
     assert SGDClassifier(class_weight={0: 100}, random_state=0).fit(X, y).predict(X).mean() < 0.1
     with pytest.raises(ValueError, match="not in the classes"):
         warm.partial_fit(X, y + 1)
+
+
+def test_a_class_without_weight_is_not_predicted_until_it_has_some(rng):
+    X = rng.normal(size=(600, 2))
+    y = np.digitize(X[:, 0] + rng.normal(0, 0.3, 600), [-1, -0.3, 0.3, 1])
+    model = SGDClassifier(random_state=0).fit(X, y, sample_weight=y != 4)
+    assert 4 not in model.predict(X)
+    assert (model.partial_fit(X, y).predict(X)[y == 4] == 4).mean() > 0.5

@@ -32,6 +32,7 @@ _MOST_REFINEMENTS = 8
 _CANCELLED = 1e-7
 # The values in a dense copy of some rows, and the most runs of such copies.
 _COPY_SIZE, _MOST_RUNS = 1 << 16, 16
+_BAND = 192
 
 
 class Data(NamedTuple):
@@ -268,23 +269,42 @@ def _root_about(data: Data, means: Moments) -> Array:
     return _stacked(*roots)
 
 
+def _row_products(rows: Array) -> Array:
+    """Return rows @ rows.T. Threads share the columns of a few rows, and else bands of the rows."""
+    (count, width), size = rows.shape, len(rows) ** 2
+    if count < 3 * _BAND:
+        return sum_blocks(lambda part: (rows[:, part] @ rows[:, part].T,), width, size / 50, size)[
+            0
+        ]
+    products = np.empty((count, count))
+
+    def fill(band: slice) -> None:
+        before = slice(band.start)
+        products[band, band] = rows[band] @ rows[band].T
+        np.matmul(rows[band], rows[before].T, out=products[band, before])
+        products[before, band] = products[band, before].T
+
+    run_all(fill, slices(0, count, _BAND)[::-1])
+    return products
+
+
 def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
     """Solve wide data through the products of its rows, if those are well conditioned."""
     rows, width = totals.any_root(data.centred), totals.n_columns
     if rows.size < _FEW_VALUES:
         return None
     with blas.one_thread():
-        size = len(rows) ** 2
-        products = sum_blocks(
-            lambda part: (rows[:, part] @ rows[:, part].T,), width, size / 50, size
-        )[0]
+        products = _row_products(rows[:, :width])
     coef, errors = np.empty((width, len(alphas))), np.empty(len(alphas))
     # Centred rows add up to zero. Filling that gap in the products changes no solution.
     gap = np.append([0.0] * (not data.centred), np.sqrt(data.weights_of(slice(None))))
     products += np.outer(gap, gap * products.diagonal().mean() / (gap @ gap))
+    squares = products.diagonal().copy()
     for alpha in set(alphas.tolist()):
-        matrix = products + alpha * np.eye(len(rows))
-        upper, condition = normal.cholesky(matrix) if matrix.diagonal().all() else (matrix, np.inf)
+        np.fill_diagonal(products, squares + alpha)
+        if not products.diagonal().all():
+            return None
+        upper, condition = normal.cholesky(products)
         if condition > 100 * _SAFE:
             return None
         targets = np.flatnonzero(alphas == alpha)

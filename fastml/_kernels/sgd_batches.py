@@ -69,10 +69,6 @@ class Dense(NamedTuple):
         return reduce_sum(length)
 
     @helper
-    def finish(self, n_rows: int) -> None:
-        pass
-
-    @helper
     def pieces(self, i: int) -> tuple[int, int]:
         return 0, self.values.shape[1] // DOUBLES
 
@@ -155,13 +151,8 @@ class Sparse(NamedTuple):
         to, sizes = unsigned(number), self.sizes[unsigned(column)]
         scaled, decay = value * sizes[STEP], sizes[DECAY] if value != 0 else 0.0
         self.columns[to], self.values[to], self.scaled[to] = column, value, scaled
-        self.shrinks[to] = decay * rate
+        self.shrinks[to] = 1 / fma(decay, rate, 1.0)
         return value * scaled
-
-    @helper
-    def finish(self, n_rows: int) -> None:
-        for at in range(self.starts[n_rows]):  # in a loop of its own, this divides whole vectors
-            self.shrinks[at] = 1 / (1 + self.shrinks[at])
 
     @helper
     def pieces(self, i: int) -> tuple[int, int]:
@@ -204,5 +195,4 @@ def prepare(batch: Dense, targets: Array, order: Array, schedule: Schedule, done
         facts[RATE] = schedule.rate * slowing * facts[WEIGHT]
     for i in range(len(order)):
         batch.facts[i, LENGTH] = batch.fill(order, i, batch.facts[i, RATE])
-    batch.finish(len(order))
     return 0

@@ -16,6 +16,8 @@ from fastml.exceptions import ConvergenceWarning
 
 UNIT_INTERVAL = params.Rule("from 0 to 1", lambda v: params.real(0).accepts(v) and v <= 1)
 OPEN_INTERVAL = params.Rule("above 0 and below 1", lambda v: params.SHARE.accepts(v) and v < 1)
+# The intercept of a class that has no weight, which no row may be given.
+NEVER = -1e30
 # A sum beyond this may come from a value that X must not hold.
 _SUSPECT = 1e100
 

@@ -296,6 +296,14 @@ class Ridge(_LeastSquares):
         self.random_state = random_state
         self.learning_rate = learning_rate
 
+    @property
+    def solver_(self) -> str:
+        """The route that was taken: "sparse_cg", "gd", or "cholesky" for any direct one."""
+        self._check_fitted()
+        if not hasattr(self, "cost_history_"):
+            return "cholesky"
+        return "gd" if self.solver == "gd" else "sparse_cg"
+
     def _is_flat(self, y: Array) -> bool:
         return as_columns(y).shape[1] == 1
 

@@ -8,6 +8,7 @@ from fastml._core.roles import Regressor
 from fastml._drivers import linear
 from fastml._runtime.kinds import Array
 from fastml.linear_model._base import (
+    NEVER,
     LinearClassifier,
 )
 from fastml.linear_model._stochastic import RULES, StochasticModel
@@ -271,6 +272,9 @@ class SGDClassifier(StochasticModel, LinearClassifier):
             )
         positives = [1.0] if len(classes) == 2 else list(map(float, range(len(classes))))
         found = self._train(X, codes, weights, positives, settings, inits)
+        if settings.is_whole and len(classes) > 2:
+            is_absent = np.bincount(codes, weights) == 0
+            found["coef_"][is_absent], found["intercept_"][is_absent] = 0, NEVER
         self._set_fitted(names, X.shape[1], classes_=classes, **found)
         return self
 

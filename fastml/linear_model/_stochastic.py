@@ -9,6 +9,7 @@ from fastml._core.matrices import as_numbers, check_matrix
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
 from fastml.linear_model._base import (
+    NEVER,
     OPEN_INTERVAL,
     UNIT_INTERVAL,
     LinearModel,
@@ -123,6 +124,7 @@ class StochasticModel(LinearModel):
                         f"shape {own.shape}."
                     )
                 own[:] = values.reshape(own.shape)
+        start[start[:, -1] == NEVER] = 0  # such a class may have rows now
         return start
 
     def _train(

@@ -7,11 +7,8 @@ from fastml._core import frames, params, targets
 from fastml._core.matrices import check_matrix
 from fastml._core.roles import Regressor
 from fastml._runtime.kinds import Array
-from fastml.linear_model._base import LinearClassifier, LinearModel, warn_unconverged
+from fastml.linear_model._base import NEVER, LinearClassifier, LinearModel, warn_unconverged
 from fastml.svm._labels import weighted_labels
-
-# The decision for a class that has no weight, which no row may be given.
-_NEVER = -1e30
 
 
 class _LinearMachine(LinearModel):
@@ -156,7 +153,7 @@ class LinearSVC(_LinearMachine, LinearClassifier):
         results = self._train(X, problem, count, None, self.penalty == "l1")
         is_absent = np.bincount(codes, weighted) == 0
         if len(classes) > 2:
-            results["coef_"][is_absent], results["intercept_"][is_absent] = 0, _NEVER
+            results["coef_"][is_absent], results["intercept_"][is_absent] = 0, NEVER
         elif is_absent.any():
             results["coef_"][:], results["intercept_"][:] = 0, 1 if is_absent[0] else -1
         self._set_fitted(names, X.shape[1], **results, classes_=classes)
