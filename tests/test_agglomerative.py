@@ -62,6 +62,16 @@ def test_precomputed_callable_and_haversine_agree(linkage, rng):
     assert_allclose(tree(X, linkage, lambda a, b: abs(a - b).sum()), tree(X, linkage, "l1"))
 
 
+@pytest.mark.parametrize("linkage", ANY_METRIC)
+def test_ties_that_rounding_breaks_in_a_circle(linkage):
+    exact = np.full((8, 8), 5.0) - 5 * np.eye(8)
+    exact[:3, :3] /= 5
+    table = exact.copy()
+    table[:3, :3] += 1e-9 * np.array([[0, 0, 1], [1, 0, -1], [-2, 0, 0]])
+    found = tree(table, linkage, "precomputed")
+    assert_allclose(hierarchy.cophenet(found), squareform(exact))
+
+
 def distance_between(X, a, b, linkage):
     """A cluster is a vector of weights over the rows."""
     across = squareform(pdist(X))[np.ix_(a > 0, b > 0)]

@@ -99,7 +99,7 @@ def follow_chains(table: Table, chain: Output, is_stuck: Output, count: int, sto
             if table.changed_at[table.nearest[top]] > table.read_at[top]:
                 _measure(table, top, count)
             following = table.nearest[top]
-            if length > 1 and table.gaps[top] >= table.gaps[chain[length - 2]]:
+            if length > 1 and _ends(table, chain[:length]):
                 length -= 2
                 _merge(table, chain[length], top, count)
                 count += 1
@@ -112,6 +112,16 @@ def follow_chains(table: Table, chain: Output, is_stuck: Output, count: int, sto
             else:
                 chain[length], length = following, length + 1
     return count
+
+
+@helper
+def _ends(table: Table, chain: Array) -> bool:
+    """Whether the last two merge. Distances that are not quite symmetric can lead in a circle."""
+    top = chain[len(chain) - 1]
+    is_closed = table.gaps[top] >= table.gaps[chain[len(chain) - 2]]
+    for cluster in chain:
+        is_closed |= cluster == table.nearest[top]
+    return is_closed
 
 
 @helper
