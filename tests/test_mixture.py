@@ -152,6 +152,18 @@ def test_a_warm_start_goes_on(rng):
     assert_allclose(warm.means_, fit(X, max_iter=4, tol=0).means_)
 
 
+def test_single_warm_steps_converge_when_one_fit_does(rng):
+    X = blobs(rng, 300, spread=0.5)
+    warm, n_steps = fit(X, max_iter=1, warm_start=True), fit(X).n_iter_
+    assert [warm.fit(X).converged_ for _ in range(1, n_steps)] == [False] * (n_steps - 2) + [True]
+
+
+def test_a_ridge_is_added_even_if_the_start_is_likelier_without(rng):
+    X = blobs(rng, 300)
+    model = fit(X, warm_start=True).set_params(reg_covar=50.0).fit(X)
+    assert np.linalg.eigvalsh(model.covariances_).min() >= 50
+
+
 @pytest.mark.parametrize(
     ("params", "message"),
     [

@@ -94,11 +94,13 @@ def _gather(part: tuple[Array, Array], model: Mixture) -> Statistics:
 
 def _climb(model: Mixture, rows: Rows, floors: Array, options: Options) -> Fit:
     history: list[float] = []
-    previous, total = model, rows.weight
+    start, previous, total = model, model, rows.weight
     with progress_bar("Gaussian mixture", max(options.max_iter, 1), options.verbose) as advance:
         while True:
             found = rows.parts.merged(Statistics.merge, _gather, model)
             gain = found.log_likelihood / total - (history[-1] if history else -np.inf)
+            if gain < 0 and options.ridge and previous is start:  # which may lack the ridge
+                history, gain = [], np.inf
             if gain < 0:  # through rounding or the ridge
                 return Fit(previous, history, True, floors)
             history.append(found.log_likelihood / total)

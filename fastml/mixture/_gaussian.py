@@ -129,6 +129,7 @@ class GaussianMixture(Estimator):
     covariances_: Array
     precisions_: Array
     precisions_cholesky_: Array
+    lower_bound_: float
     _kind: str
     _floors: Array
 
@@ -205,6 +206,9 @@ class GaussianMixture(Estimator):
         limits = self.n_init, self.max_iter, self.tol, bool(self.verbose)
         options = Options(kind, ridge, self.init_params, *limits)
         found = fit_mixture(rows, k, given, options, params.make_rng(self.random_state))
+        if self._is_warm and self.max_iter == 1:  # its one gain is over the last fit
+            gain = found.history[0] - self.lower_bound_
+            found = found._replace(converged=bool(abs(gain) < self.tol))
         if self.max_iter and not found.converged:
             warnings.warn(
                 f"The best run did not converge in max_iter={self.max_iter} steps. Raise max_iter "
@@ -300,6 +304,7 @@ class GaussianMixture(Estimator):
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Draw rows, and return them in the order of their components, and those components."""
+        self._check_fitted()
         params.integer(1).check("n_samples", n_samples)
         return gaussians.sample(self._mixture(), n_samples, params.make_rng(self.random_state))
 
