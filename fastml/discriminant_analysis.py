@@ -143,7 +143,8 @@ class LinearDiscriminantAnalysis(Classifier, Projection):
         return self
 
     def _estimate(self, X: Array) -> Array:
-        return np.atleast_2d(copy.deepcopy(self.covariance_estimator).fit(X).covariance_)
+        (estimator := copy.deepcopy(self.covariance_estimator)).fit(X)
+        return np.atleast_2d(estimator.covariance_)
 
     def _count(self, n_classes: int, width: int) -> int:
         if n_classes < 2:

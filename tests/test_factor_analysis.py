@@ -85,3 +85,9 @@ def test_constant_and_repeated_columns_and_weights(rng):
     assert_allclose(padded.components_, np.c_[plain.components_, [0, 0]], atol=1e-7)
     twinned = FactorAnalysis(2).fit(np.c_[X, X[:, 0]])
     assert twinned.noise_variance_[0] < 1e-6 and np.isfinite(twinned.loglike_).all()
+
+
+def test_weights_that_are_shares_do_not_end_the_fit_early(rng):
+    X = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 9)) + rng.normal(size=(300, 9))
+    shared = FactorAnalysis(2).fit(X, sample_weight=np.full(300, 2.0**-10))
+    assert_allclose(shared.noise_variance_, FactorAnalysis(2).fit(X).noise_variance_, 1e-6)

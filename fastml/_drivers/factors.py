@@ -44,6 +44,9 @@ def factor_analysis(X: Any, weights: Array | None, k: int | None, options: Optio
     is_tall = width <= min(X.shape[0], _MOST_GRAM if isinstance(X, np.ndarray) else 600 + 8 * k)
     (mean, variances), scales, operand, gram = principal.centre(X, weights, True, is_tall)
     varies = variances > 0
+    # Small weights shrink the likelihood, and must not end the fit early.
+    unit = min(weight / n_rows, 1)
+    options = options._replace(tol=options.tol * unit)
 
     def correlate(vectors: Array) -> Array:
         return (operand.normal(vectors) if gram is None else gram @ vectors) / weight
@@ -58,7 +61,7 @@ def factor_analysis(X: Any, weights: Array | None, k: int | None, options: Optio
             starts.append(_residual_start(gram / weight, k, varies))
         runs = [_climb(_Steps(correlate, varies, weight), start, options) for start in starts]
         # Rounding must not choose between runs that reached the same peak.
-        is_better = runs[-1][1][-1] > runs[0][1][-1] + max(options.tol, 1e-6)
+        is_better = runs[-1][1][-1] > runs[0][1][-1] + max(options.tol, 1e-6 * unit)
         state, history, converged = runs[-1 if is_better else 0]
         loadings = _rotated(state[:, :-1], np.exp(state[:, -1]), options.rotation)
         scaled = loadings / np.exp(state[:, -1])

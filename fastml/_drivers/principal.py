@@ -164,7 +164,7 @@ def _count(squares: Array, total: float, wanted: Any, weight: float) -> int:
     if wanted == "mle":
         return _likeliest_rank(squares / weight, weight)
     if isinstance(wanted, float):
-        return 1 + int(np.count_nonzero(np.cumsum(squares[:-1]) <= wanted * total)) if total else 1
+        return 1 + int(np.count_nonzero(np.cumsum(squares[:-1] / total) <= wanted)) if total else 1
     return min(wanted, len(squares))
 
 
