@@ -11,6 +11,7 @@ from fastml._drivers.assignment import CodedRows, DenseAssignment, NarrowAssignm
 from fastml._drivers.flat import Flat, Scanner
 from fastml._drivers.results import ALL_VISIBLE, Pairs
 from fastml._drivers.screening import EUCLIDEAN
+from fastml._drivers.sparse_rows import take_rows
 from fastml._kernels import cluster_sums, distances, scan, sparse_centres
 from fastml._kernels.cluster_sums import Members, Sums
 from fastml._kernels.collect import Improvements
@@ -131,7 +132,10 @@ class SparsePoints(_Points):
         self.csr = as_csr(X)
 
     def take(self, rows: Array) -> Array:
-        return self.X[rows].toarray().astype(np.float64)
+        starts, columns, values = take_rows(self.csr, rows)
+        out = np.zeros((len(rows), self.n_columns))
+        out[np.arange(len(rows)).repeat(np.diff(starts)), columns] = values
+        return out
 
     def anchors(self, centres: Array) -> Array:
         return np.zeros_like(centres)
@@ -141,14 +145,17 @@ class SparsePoints(_Points):
 
     def packed(self, centres: Array) -> sparse_centres.Centres:
         width = -(-len(centres) // DOUBLES) * DOUBLES
-        by_column = aligned_zeros((self.n_columns, width), np.float64)
+        # Padding a few centres would only push them out of the cache.
+        stride = len(centres) if 2 * len(centres) <= DOUBLES else width
+        by_column = aligned_zeros((self.n_columns + DOUBLES, stride), np.float64)
         run_blocks(
             lambda part: np.copyto(by_column[part, : len(centres)], centres[:, part].T),
             self.n_columns,
-            2 * width,
+            2 * stride,
         )
         packed = sparse_centres.Centres(by_column, np.zeros(width), np.zeros(width))
         sparse_centres.measure_centres(packed)
+        packed.squares[len(centres) :] = np.inf  # no row is near what the spare lanes hold
         return packed
 
     def squares_to(self, centres: Array) -> Callable[[slice], Array]:

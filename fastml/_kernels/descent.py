@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fastml._kernels.distances import fold
 from fastml._kernels.sparse import Csr
-from fastml._kernels.sparse_centres import Centres, by_differences
+from fastml._kernels.sparse_centres import Centres, by_products
 from fastml._kernels.terms import SQUARE
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
@@ -36,7 +36,7 @@ class SparsePairs(NamedTuple):
 
     @helper
     def square(self, row: int, centre: int) -> float:
-        return by_differences(self.X, row, self.centres, centre)
+        return by_products(self.X, row, self.centres, centre)
 
 
 class Branches(NamedTuple):

@@ -28,10 +28,10 @@ _NOISE = 1e-29
 
 
 class Centres(NamedTuple):
-    """Padded to a multiple of DOUBLES. A centre's square is exactly squares + remainders."""
+    """A centre's square is exactly squares + remainders."""
 
-    by_column: Array
-    squares: Output
+    by_column: Array  # with DOUBLES spare rows, since a vector may reach into the next ones
+    squares: Output  # padded to a multiple of DOUBLES
     remainders: Output
 
 
@@ -45,8 +45,8 @@ def _two_sum(a: Vector, b: Vector) -> tuple:
 
 @kernel
 def measure_centres(centres: Centres) -> None:
-    width = len(centres.squares)
-    for column in range(len(centres.by_column)):
+    width = centres.by_column.shape[1]
+    for column in range(len(centres.by_column) - DOUBLES):
         for c in range(0, width, DOUBLES):
             values = load_doubles(centres.by_column, column * width + c)
             total, lost = _two_sum(load_doubles(centres.squares, c), values * values)
@@ -66,6 +66,20 @@ def by_differences(X: Csr, row: int, centres: Centres, c: int) -> float:
     return shared + maximum(rest, 0.0) * (rest > _NOISE * centres.squares[c])
 
 
+@subroutine
+def by_products(X: Csr, row: int, centres: Centres, c: int) -> float:
+    """Quicker than `by_differences`, on which it falls back where digits cancel."""
+    square = product = 0.0
+    for at in range(X.starts[row], X.starts[row + 1]):
+        value = X.values[unsigned(at)] * 1.0
+        square += value * value
+        product += value * centres.by_column[unsigned(X.columns[unsigned(at)]), unsigned(c)]
+    squares = centres.squares[c] + square
+    if squares * _CANCELLED > squares - 2 * product:
+        return by_differences(X, row, centres, c)
+    return squares - 2 * product
+
+
 @kernel
 def own_squares(X: Csr, rows: Array, labels: Array, centres: Centres, out: Output) -> None:
     for i in range(len(rows)):
@@ -75,7 +89,7 @@ def own_squares(X: Csr, rows: Array, labels: Array, centres: Centres, out: Outpu
 @kernel
 def all_squares(X: Csr, first: int, centres: Centres, out: Output) -> None:
     """Set out[i, c] to the squared distance from row first + i to centre c."""
-    width, by_column = out.shape[1], centres.by_column
+    width, by_column, stride = out.shape[1], centres.by_column, centres.by_column.shape[1]
     for i in range(len(out)):
         start, stop, square = X.starts[first + i], X.starts[first + i + 1], 0.0
         for at in range(start, stop):
@@ -84,7 +98,7 @@ def all_squares(X: Csr, first: int, centres: Centres, out: Output) -> None:
             d, e = minimum(c + DOUBLES, width - DOUBLES), minimum(c + 2 * DOUBLES, width - DOUBLES)
             to_c = to_d = to_e = zero_doubles()
             for at in range(start, stop):
-                value, column = X.values[unsigned(at)], X.columns[unsigned(at)] * width
+                value, column = X.values[unsigned(at)], X.columns[unsigned(at)] * stride
                 to_c = fma(load_doubles(by_column, column + c), value, to_c)
                 to_d = fma(load_doubles(by_column, column + d), value, to_d)
                 to_e = fma(load_doubles(by_column, column + e), value, to_e)
@@ -112,3 +126,9 @@ def squares_outside(centres: Array, columns: Array, out: Output) -> None:
             total += fold(PRODUCT, centres[c][start:stop], centres[c][start:stop])
             start = stop + 1
         out[c] = total
+
+
+@kernel
+def mark_columns(columns: Array, is_used: Output) -> None:
+    for column in columns:
+        is_used[unsigned(column)] = True
