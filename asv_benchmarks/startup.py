@@ -11,8 +11,8 @@ from pathlib import Path
 from .catalogue import CATALOGUE
 
 # Those that race.py shows. asv tracks every module and family.
-MODELS = ("KMeans", "KNeighborsClassifier")
-IMPORTS = ("fastml.cluster", "fastml.index", "fastml.neighbors")
+MODELS = ("KMeans", "KNeighborsClassifier", "LogisticRegression", "RandomForestClassifier", "SVC")
+IMPORTS = ("fastml.cluster", "fastml.ensemble", "fastml.index", "fastml.linear_model", "fastml.svm")
 
 
 def seconds(code, repeats=1, given=None, **env):
