@@ -190,11 +190,11 @@ class Run:
             loss = self._epoch(order if count == together else np.tile(rows, count), seed)
             costs += [loss] * count
             advance(count)
-            # Few rows leave the optimum itself so uncertain that small gains are not worth having.
-            unit = max(loss, 1e-4 * costs[0]) * min(max(1000 / len(rows), 1), 10) if is_auto else 1
+            unit = self._unit(loss, costs[0], len(rows)) if is_auto else 1
             has_stalled = is_judged and loss >= best - (settings.tol or 0) * unit
-            stalls, best = (stalls + 1) * has_stalled, min(best, loss)
-            if is_auto and stalls:
+            # Slowing down lowers the loss by itself, so under "auto" a gain forgives no stall.
+            stalls, best = stalls * (is_auto or has_stalled) + has_stalled, min(best, loss)
+            if is_auto and has_stalled:
                 self._slow_down(2)
             if stalls >= settings.patience:
                 if settings.schedule != "adaptive" or self.schedule.rate <= 1e-6:
@@ -202,6 +202,14 @@ class Run:
                 self._slow_down(5)
                 stalls = 0
         return costs, not is_judged
+
+    def _unit(self, loss: float, first_loss: float, n_rows: int) -> float:
+        """Return the gain of which `tol` is a share. The losses of classes start near 1.
+
+        Few rows leave the optimum itself so uncertain that small gains are not worth having.
+        """
+        unit = max(loss, 1e-4 * first_loss) * min(max(1000 / n_rows, 1), 10)
+        return unit if math.isnan(self.rule.positive) else max(unit, 1)
 
     def _slow_down(self, factor: int) -> None:
         self.schedule = self.schedule._replace(rate=self.schedule.rate / factor)

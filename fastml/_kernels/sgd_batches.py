@@ -22,6 +22,7 @@ from fastml._runtime.vector import (
     prefetch,
     reduce_sum,
     select,
+    sqrt,
     store,
     unsigned,
     zero_doubles,
@@ -41,6 +42,13 @@ class Schedule(NamedTuple):
     start: float
     power: float
     fade: float
+
+    @helper
+    def at(self, t: float) -> float:
+        rate = self.rate * (1 - self.fade * t)
+        if self.power == 0.5:
+            return rate / sqrt(self.start + t)
+        return rate * exp(-self.power * log(self.start + t))
 
 
 class Dense(NamedTuple):
@@ -190,9 +198,7 @@ def prepare(batch: Dense, targets: Array, order: Array, schedule: Schedule, done
         facts, row = batch.facts[i], unsigned(order[i])
         facts[TARGET], facts[WEIGHT] = targets[row, 0], targets[row, 1]
     for i in range(len(order)):
-        facts, t = batch.facts[i], done + i
-        slowing = exp(-schedule.power * log(schedule.start + t)) * (1 - schedule.fade * t)
-        facts[RATE] = schedule.rate * slowing * facts[WEIGHT]
+        batch.facts[i, RATE] = schedule.at(done + i) * batch.facts[i, WEIGHT]
     for i in range(len(order)):
         batch.facts[i, LENGTH] = batch.fill(order, i, batch.facts[i, RATE])
     return 0

@@ -35,8 +35,8 @@ class SGDRegressor(StochasticModel, Regressor):
     max_iter : int
         The most epochs of `fit`.
     tol : float or None
-        An epoch stalls if it lowers the objective by less than this: as a share of the objective
-        under "auto", and outright under the other schedules. None runs all the epochs.
+        An epoch stalls if it lowers the objective by less than this. Under "auto" it is a share of
+        the objective, or for classes of 1 if that is more. None runs all the epochs.
     shuffle : bool
     verbose : int or bool
         Whether to show a progress bar.
@@ -55,7 +55,7 @@ class SGDRegressor(StochasticModel, Regressor):
         Whether stalls are judged by the loss on `validation_fraction` of the rows, held out.
     validation_fraction : float
     n_iter_no_change : int
-        So many stalls in a row end a fit.
+        So many stalls end a fit: in all under "auto", and else in a row.
     warm_start : bool
         Whether `fit` starts from the last coefficients.
     average : bool or int
