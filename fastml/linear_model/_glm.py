@@ -18,6 +18,7 @@ from fastml._drivers.families import (
     Multinomial,
 )
 from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_rows
 from fastml.linear_model._base import UNIT_INTERVAL
 from fastml.linear_model._likelihood import RULES, LikelihoodModel, check_rows, one_hot
 
@@ -111,7 +112,10 @@ class _Generalized(LikelihoodModel, Regressor):
         if offset is not None:
             scores += self._offsets(offset, *scores.shape)
         link = _resolved(*self._fitted_as)[1]
-        return link.mean(scores[:, 0]) if link else linear.softmax(scores), dtype
+        if not link:
+            return linear.softmax(scores), dtype
+        run_rows(lambda part: np.copyto(part, link.mean(part)), 6, means := scores[:, 0])
+        return means, dtype
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Return the mean of the target at each row. An offset counts only if it is given here."""
