@@ -235,3 +235,11 @@ def test_many_wide_rows(rng):
     model = Ridge().fit(X, y)
     assert_allclose(model.coef_, theirs.Ridge().fit(X, y).coef_, atol=1e-10)
     assert model.solver_ == "cholesky"
+
+
+@pytest.mark.parametrize("unit", [1e3, 3e4, 1e8])
+def test_wide_rows_whose_products_lose_digits(unit, rng):
+    X, y = rng.normal(size=(150, 200)), rng.normal(size=150)
+    X[:, :5] *= unit
+    wanted = np.linalg.lstsq(X - X.mean(0), y - y.mean(), rcond=1e-13)[0]
+    assert_allclose(LinearRegression().fit(X, y).coef_, wanted, atol=1e-15 * unit + 1e-12)

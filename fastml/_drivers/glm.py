@@ -149,6 +149,7 @@ class _Guide:
         if self.taxes is not None and self.is_newton:
             self.matrix = glm_curvature.hessian(self.problem, n_drawn)
         elif self.spent and not self.is_newton:  # the corrections still know what it leaves out
+            del self.memory.inverse  # or both would be held at once
             self.memory.inverse = detail.build(self.problem, n_drawn)
             self.memory.least_scale = detail.least_scale
         else:

@@ -186,7 +186,8 @@ def whole(problem: Objective, n_drawn: float) -> Inverse:
 
 def by_class(problem: Objective, n_drawn: float) -> Inverse:
     threshold, codes = _threshold(problem, n_drawn), list(range(problem.shape[0]))
-    matrices = problem.pieces.total(_class_products, codes, threshold)
+    # Each is let go once it has been factored.
+    matrices = dict(enumerate(problem.pieces.total(_class_products, codes, threshold)))
 
     def invert(matrix: Array, exact: Callable[[], Inverse] | None = None) -> Inverse:
         period = len(matrix) * problem.model.has_intercept
@@ -196,7 +197,7 @@ def by_class(problem: Objective, n_drawn: float) -> Inverse:
         def exact() -> Inverse:
             return invert(problem.pieces.total(_class_products, [code], 0.0)[0])
 
-        return invert(matrices[code], exact if threshold else None)
+        return invert(matrices.pop(code), exact if threshold else None)
 
     inverses = _threaded(problem, of_class, codes)
     return lambda g: np.array([inverse(row) for inverse, row in zip(inverses, g, strict=True)])

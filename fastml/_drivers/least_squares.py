@@ -305,11 +305,18 @@ def _fit_dual(data: Data, totals: Totals, alphas: Array) -> Solution | None:
         if not products.diagonal().all():
             return None
         upper, condition = normal.cholesky(products)
-        if condition > 100 * _SAFE:
+        # Past the lower limit, float32 rows may differ by their rounding alone.
+        if condition > 100 * (_REFINABLE if data.X.dtype == np.float64 else _SAFE):
             return None
         targets = np.flatnonzero(alphas == alpha)
-        duals = scipy.linalg.cho_solve((upper, False), rows[:, width + targets], check_finite=False)
-        coef[:, targets], errors[targets] = rows[:, :width].T @ duals, ((alpha * duals) ** 2).sum(0)
+        X, Y = rows[:, :width], rows[:, width + targets]
+        duals = scipy.linalg.cho_solve((upper, False), Y, check_finite=False)
+        found = X.T @ duals
+        for _ in range(3 * (condition > _SAFE)):  # each round gains at least four digits
+            misfit = Y - X @ found - alpha * duals
+            step = scipy.linalg.cho_solve((upper, False), misfit, check_finite=False)
+            duals, found = duals + step, found + X.T @ step
+        coef[:, targets], errors[targets] = found, ((alpha * duals) ** 2).sum(0)
     mean = totals.moments.mean * data.centred
     return Solution(coef, mean[width:] - mean[:width] @ coef, errors, len(rows) - 1, totals)
 
