@@ -42,7 +42,7 @@ def train(
 ) -> tuple[Projection, Lists, Array]:
     """Train on the first of the rows `others`. Also return each row's nearest list."""
     X = flat.X
-    n_lists = round((1 if is_compact else _LISTS_PER_ROOT) * math.sqrt(len(X)))
+    n_lists = _count_lists(len(X), is_compact)
     count = min(axes.count, _compact_width(X, n_lists)) if is_compact else axes.count
     project, head = axes.head_and_rest(count, rng), min(axes.head, count)
     chosen = others[: _SAMPLE_PER_LIST * n_lists]
@@ -57,6 +57,12 @@ def train(
     starts = sample[:n_lists].astype(np.float64)
     found = lloyd.lloyd(DensePoints(sample, n_lists), np.ones(len(sample)), starts, settings, rng)
     return project, *_fill(flat, project, found.centres.astype(np.float32), is_compact)
+
+
+def _count_lists(n_rows: int, is_compact: bool) -> int:
+    """Every row meets every centre, so past a million rows the lists grow more slowly."""
+    root = min(math.sqrt(n_rows), 10 * math.cbrt(n_rows))
+    return round(root if is_compact else _LISTS_PER_ROOT * root)  # padding costs room
 
 
 def _compact_width(X: Array, n_lists: int) -> int:

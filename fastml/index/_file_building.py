@@ -17,7 +17,7 @@ from fastml.index._base import Index, Snapshot
 from fastml.index._ids import check_ids, check_new_ids
 from fastml.index._segments import Segment, make_segment
 
-# A build holds about 100 private bytes for each row of a segment, and a search visits all segments.
+# A build holds about 70 private bytes for each row of a segment, and a search visits all segments.
 SEGMENT_ROWS = 1 << 24
 _CHUNK_VALUES = 1 << 22
 _KEPT_TYPES = tuple(map(np.dtype, ("f4", "f8", "u1", "i1")))
