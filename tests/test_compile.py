@@ -23,7 +23,7 @@ from fastml._deploy.settings import SPECIAL
 from fastml._runtime.kernel import Kernel
 from fastml.cluster import KMeans
 from fastml.decomposition import PCA
-from fastml.index import Index, InvertedIndex, LSHIndex
+from fastml.index import Index, InvertedIndex, KDTreeIndex, LSHIndex
 from fastml.linear_model import LogisticRegression
 from fastml.pipeline import Pipeline
 from fastml.svm import SVC
@@ -68,6 +68,7 @@ def test_the_rehearsals_reach_every_kernel(calls):
                     library.rehearse_class(cls, SPECIAL.get(cls.__name__, []), form, [form])
         for metric, form in ("hamming", DENSE), ("hamming_packed", DENSE), ("jaccard", SPARSE):
             rehearse_index(LSHIndex, metric, None, form, [])
+        rehearse_index(KDTreeIndex, "haversine", None, DENSE, [])
         library.rehearse_metrics(DENSE, [("euclidean", None)])
         library.rehearse_metrics(SPARSE, [("euclidean", None)])
         models.rehearse_checks(SPARSE)
