@@ -106,6 +106,20 @@ def test_filters(kind, share, is_regional, rng):
 
 
 @every_kind
+def test_filters_and_removals_that_hide_the_clumps_of_many_queries(kind, rng):
+    clumps = rng.integers(40, size=N + N_QUERIES)
+    rows = make_rows(rng) + rng.normal(0, 4, (40, 40)).astype(np.float32)[clumps]
+    index = kind(rows[:N])
+    for is_allowed in clumps[:N] < 20, (clumps[:N] < 6) | (rng.random(N) < 0.01):
+        allowed = np.flatnonzero(is_allowed)
+        assert recall_of(index, rows[allowed], rows[N:], ids=allowed, allow=allowed) >= 0.94
+    index.calibrate(rows[N : N + 300])
+    index.remove(np.flatnonzero(clumps[:N] < 11))
+    kept = np.flatnonzero(clumps[:N] >= 11)
+    assert recall_of(index, rows[kept], rows[N + 300 :], ids=kept) >= 0.94
+
+
+@every_kind
 @pytest.mark.parametrize("share", [0.25, 0.5])
 def test_removal(kind, share, rng):
     rows = make_rows(rng, n=12_600)

@@ -11,7 +11,7 @@ import numpy as np
 from fastml._drivers import calibration, results
 from fastml._drivers.calibration import K_STEPS, Curve, Exam, Queries
 from fastml._drivers.projection import MainAxes
-from fastml._drivers.results import Goal, Pairs
+from fastml._drivers.results import ALL_VISIBLE, Goal, Pairs
 from fastml._drivers.saved_arrays import check_arrays, named, unnamed
 from fastml._kernels import shortlist
 from fastml._kernels.collect import NO_ROW, Nearest, Visibility
@@ -27,6 +27,8 @@ _MOST_PROBES = 4096
 _AXES_SAMPLE = 4096
 _MOST_CANDIDATES = 1 << 20
 _EXACT = Goal(1.0)
+# A filter that leaves more than this share of the rows strands too few probes to matter.
+_LIGHT_FILTER = 0.99
 
 
 class Plan(NamedTuple):
@@ -58,6 +60,7 @@ class Approximate:
 
     def __init__(self, exact: Any, held_out: Array, queries: Any = None) -> None:
         self.exact, self.held_out, self.queries = exact, held_out, queries
+        self.measured_on = ALL_VISIBLE, len(exact)  # the rows that `queries` see, and how many
         self.curves: dict[int, Curve] = {}
         self._last_plan: tuple[Any, Plan | None] = (None, None)
 
@@ -94,9 +97,23 @@ class Approximate:
     def within(self, probes: Any, limit: float, visibility: Visibility) -> Pairs:
         return self.exact.within(probes, limit, visibility)
 
-    def approximately(self, probes: Any, k: int, visibility: Visibility, goal: Goal) -> Nearest:
+    def approximately(
+        self, probes: Any, k: int, visibility: Visibility, goal: Goal, allowed_share: float = 1.0
+    ) -> Nearest:
+        """`allowed_share` is the share of the rows that a filter has left visible."""
         if (plan := self.plan(k, goal)) is None:
             return self.nearest(probes, k, visibility)
+        if goal.effort or allowed_share > _LIGHT_FILTER:
+            return self._by_plan(probes, k, visibility, plan)
+        is_stranded = self._stranded(probes, plan, visibility, allowed_share)
+        nearest = results.empty_nearest(probes.shape[0], k)
+        if len(at := np.flatnonzero(is_stranded)):
+            nearest.distances[at], nearest.rows[at] = self.nearest(probes[at], k, visibility)
+        if len(at := np.flatnonzero(~is_stranded)):
+            nearest.distances[at], nearest.rows[at] = self._by_plan(probes[at], k, visibility, plan)
+        return nearest
+
+    def _by_plan(self, probes: Any, k: int, visibility: Visibility, plan: Plan) -> Nearest:
         nearest = results.empty_nearest(probes.shape[0], k)
 
         def run(block: slice) -> None:
@@ -105,6 +122,28 @@ class Approximate:
 
         _in_blocks(run, probes.shape[0], plan.depth, "search")
         return nearest
+
+    def _stranded(self, probes: Any, plan: Plan, shown: Visibility, share: float) -> Array:
+        """Mark the probes around which a filter leaves far less than its usual share of the rows.
+
+        Their neighbours lie in other regions, and the curves say nothing of such a search.
+        """
+        depth = min(round((plan.k + 10) / share), len(self))
+
+        def run(block: slice) -> Array:
+            keys, _, failed = self.shortlist(probes[block], plan.k, plan.effort, depth, ALL_VISIBLE)
+            rows = np.empty((len(keys), depth), np.int64)
+            shortlist.rows_of(keys, len(self), rows)
+            rows = np.take_along_axis(rows, self.exact.rerank(probes[block], rows).argsort(), 1)
+            is_real = rows != NO_ROW
+            is_shown = is_real & (shown.hidden_from.take(rows, mode="clip") > shown.version)
+            # Only the nearer candidates are surely near, but fewer rows need a wider margin.
+            for count, least in (depth, 0.5), (depth // 2, 0.29):
+                usual = share * is_real[:, :count].sum(axis=1)
+                failed = failed | (is_shown[:, :count].sum(axis=1) <= least * usual)
+            return failed
+
+        return np.concatenate(_in_blocks(run, probes.shape[0], depth, "filter"))
 
     def finder(self, k: int, visibility: Visibility, goal: Goal = _EXACT) -> Any:
         if (plan := self.plan(k, goal)) is None:
@@ -136,10 +175,13 @@ class Approximate:
     def _depth_cost(self) -> float:
         return self.keeping_cost + self.exact.rerank_cost()
 
-    def calibrated(self, queries: Any, exam: Exam | None = None) -> Self:
+    def calibrated(
+        self, queries: Any, exam: Exam | None = None, rows: tuple[Visibility, int] | None = None
+    ) -> Self:
         """Return a copy whose recall is measured on these queries, or on the held-out rows."""
         other = copy.copy(self)
         Approximate.__init__(other, self.exact, self.held_out, queries)
+        other.measured_on = rows or other.measured_on
         other.curve(K_STEPS[0], exam if queries is None else None)
         return other
 
@@ -153,7 +195,9 @@ class Approximate:
     def _exam(self, k: int) -> Exam:
         if self.queries is None:
             return calibration.held_out_exam(self.exact, self.held_out, k)
-        return calibration.make_exam(self.exact, Queries(self.queries, None), k)
+        return calibration.make_exam(
+            self.exact, Queries(self.queries, None, self.measured_on[0]), k
+        )
 
     def _trial(self, queries: Queries, k: int, effort: int, known: Array) -> tuple[Nearest, float]:
         (probes, own_rows, shown), depth = queries, min(self._most_depth(k, effort), len(self))

@@ -19,6 +19,8 @@ from fastml.index._segments import Segment, Structure
 _LEAST_ROWS = 4096
 _LEAST_QUERIES, _MOST_QUERIES = 20, 2000
 _LEAST_COMPACT_COLUMNS = 64
+# Recall on given queries is measured again when this share of a segment's rows has been removed.
+_MOST_UNMEASURED = 0.02
 
 
 class ApproximateIndex(Index):
@@ -71,7 +73,7 @@ class ApproximateIndex(Index):
         if not isinstance(segment.structure, self._structure):
             return super()._search_segment(segment, probes, k, goal)
         return segment.structure.approximately(
-            probes, k, segment.visibility, self._aim(segment, goal)
+            probes, k, segment.visibility, self._aim(segment, goal), segment.allowed_share
         )
 
     def _finder(self, segment: Segment, k: int, goal: Goal | None) -> Any:
@@ -97,16 +99,31 @@ class ApproximateIndex(Index):
             )
         probes = probes[:: -(-probes.shape[0] // _MOST_QUERIES)].copy()
         with self._writer():
-            segments = tuple(
-                segment._replace(structure=segment.structure.calibrated(probes))
-                if isinstance(segment.structure, self._structure)
-                else segment
-                for segment in self._snapshot.segments
-            )
-            self._queries, self._snapshot = (
-                probes,
-                self._snapshot._replace(segments=segments, idle={}),
-            )
+            segments = tuple(self._measured(segment, probes) for segment in self._snapshot.segments)
+            self._queries = probes
+            self._snapshot = self._snapshot._replace(segments=segments, idle={})
+
+    def _measured(self, segment: Segment, probes: Any) -> Segment:
+        if not isinstance(segment.structure, self._structure):
+            return segment
+        rows = segment.visibility, segment.size
+        return segment._replace(structure=segment.structure.calibrated(probes, rows=rows))
+
+    def remove(self, ids: Any) -> None:
+        """Remove the rows with these ids. If one is absent, none is removed."""
+        super().remove(ids)
+        if self._queries is not None:
+            with self._writer():
+                segments = tuple(map(self._kept_true, self._snapshot.segments))
+                self._snapshot = self._snapshot._replace(segments=segments, idle={})
+
+    def _kept_true(self, segment: Segment) -> Segment:
+        """The rows that have gone may be just those near the queries that were given."""
+        structure: Any = segment.structure
+        if not isinstance(structure, self._structure):
+            return segment
+        is_stale = segment.size < (1 - _MOST_UNMEASURED) * structure.measured_on[1]
+        return self._measured(segment, self._queries) if is_stale else segment
 
     def __getstate__(self) -> dict[str, Any]:
         queries = None if self._queries is None else self._layout.build(self._queries).arrays()

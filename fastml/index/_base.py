@@ -277,7 +277,7 @@ class Index(Saveable):
             require_memory(24 * n_probes * k, f"{k:,} neighbours for each of {n_probes:,} queries")
         best, n_shown = None, 0
         for segment in self._searched(allow, n_probes * k):
-            _, ids, size, _ = segment
+            ids, size = segment.ids, segment.size
             found = self._search_segment(segment, probes, min(k, size), goal)
             if type(ids) is not range or ids.start:
                 found = Nearest(found.distances, segment.ids_at(found.rows))

@@ -64,6 +64,7 @@ class Segment(NamedTuple):
     ids: Array | range
     size: int  # the rows that are visible
     visibility: Visibility = ALL_VISIBLE
+    allowed_share: float = 1.0  # below 1 only under a filter
 
     def ids_at(self, positions: Array) -> Array:
         """Empty places give ids that mean nothing."""
@@ -192,6 +193,6 @@ def restricted(
         else:
             hidden_from = np.zeros(len(segment.ids), np.uint32)
             hidden_from[positions] = _NEVER_HIDDEN
-            visibility = Visibility(hidden_from, 0)
-            narrowed.append(segment._replace(size=len(positions), visibility=visibility))
+            shown, share = Visibility(hidden_from, 0), len(positions) / len(segment.ids)
+            narrowed.append(Segment(segment.structure, segment.ids, len(positions), shown, share))
     return narrowed
