@@ -109,6 +109,8 @@ class Approximate:
         nearest = results.empty_nearest(probes.shape[0], k)
         if len(at := np.flatnonzero(is_stranded)):
             nearest.distances[at], nearest.rows[at] = self.nearest(probes[at], k, visibility)
+        # The neighbours that are left lie further out, among more rows with like estimates.
+        plan = plan._replace(depth=min(round(plan.depth / allowed_share), len(self)))
         if len(at := np.flatnonzero(~is_stranded)):
             nearest.distances[at], nearest.rows[at] = self._by_plan(probes[at], k, visibility, plan)
         return nearest
