@@ -30,11 +30,20 @@ def blobs(rng, n, d):
 
 @every_linkage
 @pytest.mark.parametrize(
-    "shape", [(2, 1), (33, 3), pytest.param((700, 2), marks=pytest.mark.kernels), (2600, 11)]
+    "shape",
+    [(2, 1), (33, 3), pytest.param((700, 2), marks=pytest.mark.kernels), (2600, 11), (1100, 32)],
 )
 def test_the_tree_is_scipys(linkage, shape, rng):
     X = blobs(rng, *shape)
     assert_allclose(tree(X, linkage), hierarchy.linkage(X, linkage), 1e-9)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("linkage", ["ward", "centroid", "median"])
+def test_a_few_long_rows_with_copies(linkage, rng):
+    X = blobs(rng, 70, 40)[rng.integers(70, size=90)]
+    found, wanted = tree(X, linkage), hierarchy.linkage(X, linkage)
+    assert_allclose(hierarchy.cophenet(found), hierarchy.cophenet(wanted), 1e-9)
 
 
 @pytest.mark.kernels

@@ -11,8 +11,10 @@ import numpy as np
 
 from fastml._drivers.kd_tree import KDTree
 from fastml._drivers.outsiders import Question, own_groups, search_over, tree_scratch
+from fastml._drivers.points import DensePoints
 from fastml._drivers.screening import EUCLIDEAN, pack_panels
 from fastml._kernels import centroid_merges as kernels
+from fastml._kernels import centroid_table
 from fastml._kernels.centroid_merges import WARD
 from fastml._kernels.forest import Merges
 from fastml._kernels.kd_build import LEAF
@@ -24,6 +26,8 @@ from fastml._runtime.progress import Advance
 METHODS = {"ward": WARD, "centroid": kernels.CENTROID, "median": kernels.MEDIAN}
 # With this few clusters, a round costs more in Python than it saves.
 _FEW = kernels.FEW_LEAVES * LEAF
+# For a few long rows, a table of all distances costs less than the searches.
+_TABLE_ROWS, _TABLE_COLUMNS = 1000, 32
 # A round must merge one cluster in this many.
 _LEAST_YIELD = 100
 _VALUES_PER_CALL = 200_000_000
@@ -65,11 +69,15 @@ def centroid_linkage(X: Array, sizes: Array, name: str, advance: Advance) -> Mer
     made = []
     while True:
         n, firsts = len(clusters.sizes), np.empty(0, np.int64)
-        if n > _FEW:
+        suits_table = n <= _TABLE_ROWS and X.shape[1] >= _TABLE_COLUMNS
+        if n > _FEW and not suits_table:
             _measure(clusters, method)
             nearest, numbers = clusters.nearest, np.arange(n)
             firsts = np.flatnonzero((nearest[nearest] == numbers) & (numbers > nearest))
-        if method == WARD and len(firsts) * _LEAST_YIELD >= n:
+        if suits_table:
+            merges = _merge_in_table(clusters, method)
+            advance(n - 1)
+        elif method == WARD and len(firsts) * _LEAST_YIELD >= n:
             merges = _merge_pairs(clusters, firsts)
             is_changed = np.bincount(merges.ends.ravel(), minlength=n) > 0
             advance(len(firsts))
@@ -100,6 +108,16 @@ def _merge_pairs(clusters: _Clusters, a: Array) -> Merges:
     centroids[a] = own + (sizes[b] / sizes[a])[:, None] * (centroids.take(b, 0) - own)
     sizes[b] = 0
     return Merges(np.column_stack([a, b]), clusters.costs[a])
+
+
+def _merge_in_table(clusters: _Clusters, method: int) -> Merges:
+    X, n = clusters.centroids, len(clusters.sizes)
+    squares = DensePoints(X, n).distances(X, lambda squares: squares)
+    np.fill_diagonal(squares, np.inf)
+    shares, made = clusters.shares(method), Merges(np.empty((n - 1, 2), np.int64), np.empty(n - 1))
+    table = centroid_table.Table(squares, clusters.sizes, shares, np.arange(n), np.zeros(n))
+    centroid_table.merge_all(method, table, made)
+    return made
 
 
 def _merge_singly(clusters: _Clusters, method: int, wanted: int, advance: Advance) -> Merges:
