@@ -146,6 +146,16 @@ def test_samples_have_the_models_moments(kind, rng):
         assert_allclose(np.cov(X[labels == c].T), matrices(model)[c], 0.05, 0.05)
 
 
+def test_more_columns_than_rows_raise_only_the_missing_variances(rng):
+    X = rng.normal(size=(40, 150))
+    model = GaussianMixture().fit(X)
+    scales = np.sqrt(np.minimum(1e-6 * X.var(axis=0), 1e-6))
+    wanted = np.linalg.eigvalsh(np.cov((X / scales).T, bias=True)).clip(1)
+    found = np.linalg.eigvalsh(model.covariances_[0] / scales / scales[:, None])
+    assert_allclose(found, wanted, 1e-5)
+    assert_allclose(model.precisions_[0] @ model.covariances_[0], np.eye(150), atol=1e-5)
+
+
 def test_a_warm_start_goes_on(rng):
     X = blobs(rng, 300, spread=0.5)
     warm = fit(X, max_iter=2, tol=0, warm_start=True).fit(X)
