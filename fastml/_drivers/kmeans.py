@@ -35,11 +35,12 @@ class Space:
         if isinstance(X, np.ndarray):
             self.points = DensePoints(X, n_centres)
         else:
-            columns, renumbered = used_columns(X)
-            if narrows and 2 * len(columns) < self.n_columns:
-                # One more column, of zeros, stands for all the unused ones.
-                self.columns = columns
-                X = type(X)((X.data, renumbered, X.indptr), (X.shape[0], len(columns) + 1))
+            if narrows and X.nnz < 16 * self.n_columns:  # else the centres are little of the work
+                columns, renumbered = used_columns(X)
+                if 2 * len(columns) < self.n_columns:
+                    # One more column, of zeros, stands for all the unused ones.
+                    self.columns = columns
+                    X = type(X)((X.data, renumbered, X.indptr), (X.shape[0], len(columns) + 1))
             self.points = SparsePoints(X)
         self.dtype = np.float32 if X.dtype == np.float32 else np.float64
         size = n_centres * (48 * X.shape[1] + 4 * self.n_columns)
