@@ -15,6 +15,8 @@ from fastml._kernels import overlaps, sphere
 from fastml._runtime.kinds import Array
 
 _SKIP_GAPS = 'Fill in the missing values, or use metric="nan_euclidean", which skips them.'
+# NumPy takes these faster than Python's floats, which counts for one query.
+_HALF, _FOUR = np.array(0.5), np.array(4.0)
 
 
 def unchanged(values: Any) -> Any:
@@ -84,9 +86,9 @@ def _unit_vectors(X: Array, name: str) -> Array:
 
 
 def _arc(chord_squares: Array) -> Array:
-    arcs = np.arcsin(np.sqrt(np.minimum(chord_squares, 4.0)) * 0.5)
+    arcs = np.arcsin(np.sqrt(np.minimum(chord_squares, _FOUR)) * _HALF)
     arcs += arcs
-    arcs[chord_squares == np.inf] = np.inf
+    np.putmask(arcs, np.isinf(chord_squares), chord_squares)
     return arcs
 
 
