@@ -20,8 +20,12 @@ from fastml._runtime.vector import DOUBLES
 
 # Epochs of fewer rows are judged several at a time, since their losses are noisy.
 _LEAST_JUDGED = 300
+_MOST_SHUFFLED = 1 << 21
 # The values in a batch, and the batches that are prepared at once.
 _DENSE_BATCH, _SPARSE_BATCH, _AT_ONCE = 1 << 17, 3 << 15, 3
+# Fewer values are in the cache, where fetching them is too little work to share.
+_LEAST_SHARED = 1 << 21
+_SMALL_BATCH, _SMALL_ROWS = 1 << 14, 128
 
 
 class Settings(NamedTuple):
@@ -76,7 +80,8 @@ class Run:
         self.per_row = stride if self.is_dense else X.nnz // X.shape[0] + len(self.centred)
         self.batch_rows = (_DENSE_BATCH if self.is_dense else _SPARSE_BATCH) // self.per_row + 1
         self.batches: dict[int, Any] = {}
-        self.sized_until = 0.0
+        self.steps = columns.step_sizes() if settings.schedule == "auto" else np.ones(self.width)
+        self.shares, self.sized_until = np.where(columns.shares > 0, columns.shares, np.inf), 0.0
 
     def _move_origin(self, sign: int) -> None:
         self.table[:2, self.width] += sign * np.einsum(
@@ -89,14 +94,12 @@ class Run:
         return self.table[: self.n_kept, : self.width + 1]
 
     def _set_sizes(self, n_rows: int) -> None:
-        settings, shares, t = self.settings, self.columns.shares, self.n_steps + n_rows / 2
-        steps = np.ones(self.width)
+        settings, steps, t = self.settings, self.steps, self.n_steps + n_rows / 2
         if settings.schedule == "auto":
             # Where the penalty's curvature leads, a rate above 2 / (l2 t) adds nothing but noise.
             rate = self.schedule.rate / math.sqrt(self.schedule.start + t)
-            steps = self.columns.step_sizes()
-            steps /= 1 + steps * (rate * settings.l2 * t / 2)
-        per_visit = np.divide(steps, shares, out=np.zeros(self.width), where=shares > 0)
+            steps = steps / (1 + steps * (rate * settings.l2 * t / 2))
+        per_visit = steps / self.shares
         sizes = self.sizes if self.is_dense else self.sizes.T
         sizes[STEP, : self.width], sizes[STEP, self.width] = steps, settings.has_intercept
         sizes[DECAY, : self.width] = settings.l2 * per_visit
@@ -112,24 +115,36 @@ class Run:
         shared = as_csr(X), self.centred, centres[self.centred[:-1]], self.sizes
         return sgd_batches.Sparse(*shared, facts, np.zeros(n_rows + 1, np.int64), *entries)
 
+    @functools.cached_property
+    def _small_batch(self) -> Any:
+        X, longest = self.job.X, self.per_row
+        if not self.is_dense:
+            longest = int(np.diff(X.indptr).max()) + len(self.centred)
+        n_rows = min(_SMALL_ROWS, _SMALL_BATCH // longest + 1)
+        return self._new_batch(n_rows, n_rows * longest)
+
     def _mean_loss(self, order: Array, schedule: Schedule) -> float:
         """Step on these rows in turn."""
-        loss, parts = np.zeros(1), list(enumerate(slices(0, len(order), self.batch_rows)))
+        loss = np.zeros(1)
+        if len(order) * self.per_row < _LEAST_SHARED:
+            job = self._small_batch, self.job.targets, order, schedule
+            sgd.prepare_and_descend(*job, self.rule, self.n_steps, self.model, loss)
+            checkpoint()
+        else:
+            self._step_with_help(order, schedule, loss)
+        return loss.item() / len(order)
+
+    def _step_with_help(self, order: Array, schedule: Schedule, loss: Array) -> None:
+        parts = list(enumerate(slices(0, len(order), self.batch_rows)))
 
         def prepare(number: int, part: slice) -> None:
             slot, rows, needed = number % (2 * _AT_ONCE), order[part], 0
+            job = self.job.targets, rows, schedule, self.n_steps + part.start
             while True:
                 if needed or slot not in self.batches or len(self.batches[slot].facts) < len(rows):
                     room = max(needed, len(rows) * self.per_row)
                     self.batches[slot] = self._new_batch(len(rows), room + room // 4)
-                job = (
-                    self.batches[slot],
-                    self.job.targets,
-                    rows,
-                    schedule,
-                    self.n_steps + part.start,
-                )
-                if not (needed := sgd_batches.prepare(*job)):
+                if not (needed := sgd_batches.prepare(self.batches[slot], *job)):
                     return
 
         def descend(ready: list[tuple[int, slice]]) -> None:
@@ -146,14 +161,13 @@ class Run:
             run_all(operator.call, [functools.partial(descend, ready), *tasks])
             ready = coming
         descend(ready)
-        return float(loss[0]) / len(order)
 
     def _epoch(self, order: Array, seed: int) -> float:
         """Take a step on each row, and return the figure by which progress is judged."""
         settings, coef = self.settings, self.model.coef[: self.width]
-        for part in slices(0, len(order) * settings.shuffle, 1 << 21):
-            own_seed = seed * (2 * int(self.n_steps + part.start) + 1) % 2**63
-            sgd.shuffle(order, part.start, part.stop, own_seed)
+        for first in range(0, len(order) * settings.shuffle, _MOST_SHUFFLED):
+            own_seed = seed * (2 * int(self.n_steps + first) + 1) % 2**63
+            sgd.shuffle(order, first, min(first + _MOST_SHUFFLED, len(order)), own_seed)
         if self.n_steps + len(order) / 2 > self.sized_until:
             self._set_sizes(len(order))
         loss = self._mean_loss(order, self.schedule)

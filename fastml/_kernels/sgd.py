@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._kernels.sgd_batches import LENGTH, RATE, TARGET, WEIGHT, Dense
+from fastml._kernels.sgd_batches import LENGTH, RATE, TARGET, WEIGHT, Dense, Schedule, prepare
 from fastml._kernels.sgd_losses import loss_and_slope
 from fastml._kernels.sparse import Csr
 from fastml._runtime.kernel import kernel
@@ -72,6 +72,26 @@ def descend(batch: Dense, count: int, rule: Rule, done: float, model: Model, los
                     model.lags, at, fma(coef * shrink - before, averaged, batch.get(model.lags, at))
                 )
     loss[0] += total
+
+
+@kernel
+def prepare_and_descend(
+    batch: Dense,
+    targets: Array,
+    order: Array,
+    schedule: Schedule,
+    rule: Rule,
+    done: float,
+    model: Model,
+    loss: Output,
+) -> None:
+    """Step on these rows through one small batch, which must have room for any of them."""
+    first = 0
+    while first < len(order):
+        rows = order[first : first + len(batch.facts)]
+        prepare(batch, targets, rows, schedule, done + first)
+        descend(batch, len(rows), rule, done + first, model, loss)
+        first += len(rows)
 
 
 @kernel

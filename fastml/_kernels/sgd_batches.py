@@ -44,11 +44,15 @@ class Schedule(NamedTuple):
     fade: float
 
     @helper
-    def at(self, t: float) -> float:
-        rate = self.rate * (1 - self.fade * t)
+    def set_rates(self, done: float, facts: Output) -> None:
         if self.power == 0.5:
-            return rate / sqrt(self.start + t)
-        return rate * exp(-self.power * log(self.start + t))
+            for i in range(len(facts)):
+                facts[i, RATE] = 1 / sqrt(self.start + (done + i))
+        else:
+            for i in range(len(facts)):
+                facts[i, RATE] = exp(-self.power * log(self.start + (done + i)))
+        for i in range(len(facts)):
+            facts[i, RATE] *= self.rate * (1 - self.fade * (done + i)) * facts[i, WEIGHT]
 
 
 class Dense(NamedTuple):
@@ -66,15 +70,17 @@ class Dense(NamedTuple):
         return len(order) if len(order) > len(self.values) else 0
 
     @helper
-    def fill(self, order: Array, i: int, rate: float) -> float:
-        """Make row order[i] ready, and return its length."""
-        ahead, row = order[unsigned(minimum(i + _AHEAD, len(order) - 1))], self.values[i]
-        centre_row(self.X, order[i], self.centres, 1.0, row, ahead)
-        length = zero_doubles()
-        for at in range(0, len(row), DOUBLES):
-            values = load_doubles(row, at)
-            length = fma(values * values, load_doubles(self.sizes, at), length)
-        return reduce_sum(length)
+    def fill(self, order: Array) -> None:
+        """Make these rows ready, and note their lengths."""
+        for i in range(len(order)):
+            ahead = order[unsigned(minimum(i + _AHEAD, len(order) - 1))]
+            centre_row(self.X, order[i], self.centres, 1.0, self.values[i], ahead)
+        for i in range(len(order)):  # later, or each load would wait for the stores that it spans
+            row, length = self.values[i], zero_doubles()
+            for at in range(0, len(row), DOUBLES):
+                values = load_doubles(row, at)
+                length = fma(values * values, load_doubles(self.sizes, at), length)
+            self.facts[i, LENGTH] = reduce_sum(length)
 
     @helper
     def pieces(self, i: int) -> tuple[int, int]:
@@ -128,7 +134,12 @@ class Sparse(NamedTuple):
         return count if count > len(self.columns) else 0
 
     @helper
-    def fill(self, order: Array, i: int, rate: float) -> float:
+    def fill(self, order: Array) -> None:
+        for i in range(len(order)):
+            self.facts[i, LENGTH] = self.fill_row(order, i, self.facts[i, RATE])
+
+    @helper
+    def fill_row(self, order: Array, i: int, rate: float) -> float:
         X, ahead = self.X, order[unsigned(minimum(i + _AHEAD // 2, len(order) - 1))]
         for coming in range(X.starts[unsigned(ahead)], X.starts[unsigned(ahead + 1)] + 7, 8):
             prefetch(X.columns, coming)
@@ -197,8 +208,6 @@ def prepare(batch: Dense, targets: Array, order: Array, schedule: Schedule, done
     for i in range(len(order)):
         facts, row = batch.facts[i], unsigned(order[i])
         facts[TARGET], facts[WEIGHT] = targets[row, 0], targets[row, 1]
-    for i in range(len(order)):
-        batch.facts[i, RATE] = schedule.at(done + i) * batch.facts[i, WEIGHT]
-    for i in range(len(order)):
-        batch.facts[i, LENGTH] = batch.fill(order, i, batch.facts[i, RATE])
+    schedule.set_rates(done, batch.facts[: len(order)])
+    batch.fill(order)
     return 0
