@@ -67,7 +67,7 @@ def descend(
 class _Growth:
     def __init__(self, X: Any, weights: Array, rng: np.random.Generator) -> None:
         self.X, self.weights, self.rng = X, weights, rng
-        self.space = Space(X, 1, False)
+        self.space, self.is_scattered = Space(X, 1, False), _is_scattered(X)
         self.dtype = np.float32 if X.dtype == np.float32 else np.float64
         # In this order, neither the order of X nor weights in place of copies change any draw.
         order = stable_order(row_keys(X))
@@ -104,7 +104,9 @@ class _Growth:
         draws = self.rng.random((len(leaves), n_init, width, 2 + int(math.log(width))))
         centres = np.zeros((len(leaves), width, self.X.shape[1]), self.dtype)
         sets = small_kmeans.Sets(self.rows[places], starts, counts, draws, centres)
-        _cluster(self.X, self.weights, sets, settings)
+        _cluster(
+            self.X, self.weights, sets, "random" if self.is_scattered else "k-means++", settings
+        )
 
         # Rows go where `predict` will send them. Here each leaf's number is its first child's.
         centres = centres.reshape(-1, centres.shape[2])
@@ -159,7 +161,7 @@ def grow(
 ) -> tuple[CentreTree, Array, int]:
     """Return the tree, the label of each row, and the number of waves."""
     growth, total = _Growth(X, weights, rng), int(min(limits.n_leaves, len(weights)))
-    if _is_scattered(X):
+    if growth.is_scattered:
         settings = settings._replace(tol=settings.tol * X.shape[1])
     with progress_bar("hierarchical k-means", total - 1, settings.verbose) as advance:
         while len((wave := growth.next_wave(limits))[0]):
@@ -173,7 +175,8 @@ def _is_scattered(X: Any) -> bool:
     """Whether rows are nearly all zeros, as texts are.
 
     The mean variance of a column is then so small that steps would crawl on for no gain, and the
-    tolerance is taken as a share of the whole variance instead.
+    tolerance is taken as a share of the whole variance instead. Such rows are about equally far
+    apart, so k-means++ has nothing to go by either.
     """
     sample = X[:: X.shape[0] // 64 + 1]
     return bool((sample != 0).sum() < 0.01 * sample.shape[0] * sample.shape[1])
@@ -192,8 +195,10 @@ def route(space: Space, tree: CentreTree, rows: Array, depth: int | None = None)
     return descend(space, tree.centers, branches, rows, np.zeros(len(rows), np.int64))[0]
 
 
-def _cluster(X: Any, weights: Array, sets: small_kmeans.Sets, settings: Settings) -> None:
-    """Fill in the centres of each set."""
+def _cluster(
+    X: Any, weights: Array, sets: small_kmeans.Sets, init: str, settings: Settings
+) -> None:
+    """Fill in the centres of each set. `init` is for the large ones."""
     sizes, (_, width, n_columns) = np.diff(sets.starts), sets.centres.shape
     costs = sizes * width * (n_columns + 8)
 
@@ -205,9 +210,9 @@ def _cluster(X: Any, weights: Array, sets: small_kmeans.Sets, settings: Settings
         )
         space = Space(X if len(rows) == len(weights) else take(X, rows), k, False)
         if (n_init := sets.draws.shape[1]) > 1:
-            centres = space.fit(weights[rows], k, "k-means++", n_init, settings, rng).centres
+            centres = space.fit(weights[rows], k, init, n_init, settings, rng).centres
         else:
-            centres = space.centres(weights[rows], k, settings, rng)
+            centres = space.centres(weights[rows], k, init, settings, rng)
         sets.centres[s, :k], sets.centres[s, k:] = centres, centres[0]
 
     def run_small(part: slice) -> None:

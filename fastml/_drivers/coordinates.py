@@ -21,8 +21,9 @@ def coordinates(X: Any, axes: Array, centre: Array | None, origin: Any = 0.0) ->
         return np.empty((n_rows, 0), dtype)
     if n_rows < _FEW_ROWS or (dtype == np.float32 and not 1e-20 < np.abs(axes).max() < 1e20):
         return linear.scores(X, axes, origin, centre=centre, dtype=dtype)
-    is_dense, is_cached = isinstance(X, np.ndarray), axes.size * dtype.itemsize < _MOST_AXIS_BYTES
-    if is_dense and is_cached and axes.shape[1:] == (width,) and width >= MOST_LANES:
+    is_by_row = isinstance(X, np.ndarray) and X.flags.c_contiguous
+    is_cached = axes.size * dtype.itemsize < _MOST_AXIS_BYTES
+    if is_by_row and is_cached and axes.shape[1:] == (width,) and width >= MOST_LANES:
         return _streamed(
             X, axes, np.zeros(width) if centre is None else centre.reshape(width), origin
         )

@@ -50,7 +50,7 @@ class Space:
         if self.columns is not None:
             outside = np.empty(len(centres))
             sparse_centres.squares_outside(centres, self.columns, outside)
-            centres = np.column_stack([centres[:, self.columns], np.sqrt(outside)])
+            centres = np.column_stack([centres.take(self.columns, 1), np.sqrt(outside)])
         centres = np.ascontiguousarray(centres, np.float64)
         return unit_rows(centres)[0] if self.on_sphere else centres
 
@@ -58,7 +58,8 @@ class Space:
         if self.columns is None:
             return centres.astype(self.dtype)
         whole = np.zeros((len(centres), self.n_columns), self.dtype)
-        whole[:, self.columns] = centres[:, :-1]
+        for row, centre in zip(whole, centres, strict=True):  # quicker than one index in two axes
+            row[self.columns] = centre[:-1]
         return whole
 
     def fit(
@@ -86,10 +87,10 @@ class Space:
         )
 
     def centres(
-        self, weights: Array, k: int, settings: Settings, rng: np.random.Generator
+        self, weights: Array, k: int, init: str, settings: Settings, rng: np.random.Generator
     ) -> Array:
-        """Make one Euclidean run from k-means++, without measuring its result."""
-        start = self.start(weights, k, "k-means++", rng)
+        """Make one Euclidean run, without measuring its result."""
+        start = self.start(weights, k, init, rng)
         return self._outward(
             converge(Clusters(self.points, weights), start, self._own(settings), rng)[0]
         )

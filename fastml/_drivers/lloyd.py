@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastml._drivers.points import Points
+from fastml._drivers.points import Points, row_products
 from fastml._drivers.seeding import draw_rows
 from fastml._kernels import cluster_sums
 from fastml._kernels.cluster_sums import Members, Sums
@@ -77,7 +77,7 @@ class _Tally:
         """Return the means, the spreads, and which clusters' sums have cancelled."""
         weights, squares, offsets = self.sums
         shifts = offsets / np.where(weights > 0, weights, 1)[:, None]
-        spreads = squares - np.einsum("ij,ij->i", shifts, offsets)
+        spreads = squares - row_products(shifts, offsets)
         stale = (weights < _CANCELLED * self.peaks[0]) | (spreads < _CANCELLED * self.peaks[1])
         return np.add(shifts, self.anchors, out=shifts), spreads, stale
 
@@ -236,7 +236,7 @@ def cluster(
 
 
 def _squares(rows: Array) -> Array:
-    return np.einsum("ij,ij->i", rows, rows)
+    return row_products(rows, rows)
 
 
 def _new_centres(means: Array, masses: Array, previous: Array, on_sphere: bool) -> Array:

@@ -23,6 +23,7 @@ _PROBES_PER_SCAN = 256
 _VALUES_PER_STEP = 1 << 19
 # A group with this many probes gets scans of its own, which skip its rows.
 _LARGE_GROUP = 32
+_SHARING = 16
 
 
 class Links(NamedTuple):
@@ -107,13 +108,22 @@ class TreeSearch(_Search):
         return old
 
     def nearest(self, k: int) -> Nearest:
-        """Return each row's k nearest rows, in no order."""
-        nearest = results.empty_nearest(len(self.X), k)
-        pool.run_blocks(
-            lambda rows: self._search(self.tree, self.X[rows], results.nearest_of(nearest, rows)),
-            len(self.X),
-            2 * _tree_cost(self.X.shape[1]),
-        )
+        """Return up to k nearest rows of each row, and its own number in the other places.
+
+        No row that is left out is nearer than the first distance. A search is quicker for starting
+        with a limit, and rows that are close in the tree's order can share one.
+        """
+        nearest = Nearest(np.empty((len(self.X), k)), np.empty((len(self.X), k), np.int64))
+
+        def run(rows: slice) -> None:
+            probes, own = self.X[rows], results.nearest_of(nearest, rows)
+            leaders = probes[::_SHARING].copy()
+            self._search(self.tree, leaders, found := results.empty_nearest(len(leaders), k))
+            own.distances[:] = found.distances[:, :1].repeat(_SHARING, 0)[: len(probes)]
+            own.rows[:] = np.arange(rows.start, rows.stop)[:, None]
+            self._search(self.tree, probes, own)
+
+        pool.run_blocks(run, len(self.X), 2 * _tree_cost(self.X.shape[1]))
         return nearest
 
     def _search(self, tree: kd_search.Tree, probes: Array, collector: Nearest | Outsiders) -> None:

@@ -30,6 +30,13 @@ def take(X: Any, rows: Array) -> Any:
     return X.take(rows, 0) if isinstance(X, np.ndarray) else X[rows]
 
 
+def row_products(first: Array, second: Array) -> Array:
+    """Return np.einsum("ij,ij->i"), which is several times slower on long rows."""
+    out = np.empty(len(first))
+    cluster_sums.row_products(*(np.ascontiguousarray(a, float) for a in (first, second)), out)
+    return out
+
+
 class _Points:
     def __init__(self, X: Any, row_cost: float) -> None:
         self.X, self.row_cost = X, row_cost
@@ -178,7 +185,7 @@ class SparsePoints(_Points):
         return out
 
     def nearest(self, centres: Array) -> Array:
-        if len(centres) == 2 and (sides := self._sides(*centres)) is not None:
+        if len(centres) == 2 and (sides := self._sides(centres)) is not None:
             return sides
         labels = np.empty(self.n_rows, np.int32)
         self.each_step(
@@ -188,13 +195,13 @@ class SparsePoints(_Points):
         )
         return labels
 
-    def _sides(self, first: Array, second: Array) -> Array | None:
+    def _sides(self, centres: Array) -> Array | None:
         """Label rows by their side of the plane between two centres, unless rounding might tell."""
         from fastml._drivers.linear import scores
 
-        normal, middle = second - first, (first + second) / 2
-        margins = scores(self.X, normal[None], -np.einsum("j,j", normal, middle))[:, 0]
-        doubt = 1e-10 * np.einsum("j,j", np.abs(normal), np.abs(middle))
+        near, far = row_products(centres, centres)
+        margins = scores(self.X, centres[1:] - centres[:1], (near - far) / 2)[:, 0]
+        doubt = 1e-10 * (near + far)
         return (margins > 0).astype(np.int32) if np.abs(margins).min() > doubt else None
 
     def assignment(self, centres: Array) -> "Assignment":

@@ -12,7 +12,7 @@ from fastml._runtime.kinds import Array
 from fastml._runtime.progress import Advance
 
 # Each row's list of nearest rows answers most questions about its nearest outsider.
-_LISTED = 7
+_LISTED = 9
 
 
 def boruvka(measure: Measure, X: Array, advance: Advance) -> Merges:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels.sparse import Csr
-from fastml._kernels.sparse_centres import mark_columns
+from fastml._kernels.sparse_centres import mark_columns, renumber
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import run_blocks
 
@@ -18,7 +18,7 @@ def used_columns(X: Any) -> tuple[Array, Array]:
     is_used, renumbered = np.zeros(X.shape[1], bool), np.empty(X.nnz, np.int32)
     run_blocks(lambda part: mark_columns(X.indices[part], is_used), X.nnz, 1)
     numbers = np.cumsum(is_used, dtype=np.int32) - 1
-    run_blocks(lambda part: np.copyto(renumbered[part], numbers.take(X.indices[part])), X.nnz, 3)
+    run_blocks(lambda part: renumber(X.indices[part], numbers, renumbered[part]), X.nnz, 1)
     return np.flatnonzero(is_used), renumbered
 
 

@@ -162,7 +162,9 @@ def _by_best_route(
     if kernel.name != "linear" or not svm_primal.can_solve(X, settings):
         return by_dual(settings)
     is_tall = size > max(WORKING_SET, X.shape[1] ** 2 / 20) and costs.max() < np.inf
-    routes = [partial(by_dual, settings), by_primal][:: -1 if is_tall else 1]
+    routes: list[Callable[[], Trained]] = [partial(by_dual, settings), by_primal]
+    if is_tall:
+        routes.reverse()
     if is_tall and size <= _MOST_TRIAL_ROWS:
         routes.insert(0, partial(by_dual, settings._replace(max_iter=_TRIAL_STEPS * size)))
     attempts = []

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastml._kernels.distances import fold
 from fastml._kernels.sparse import Csr
-from fastml._kernels.terms import SQUARE
+from fastml._kernels.terms import PRODUCT, SQUARE
 from fastml._runtime.kernel import kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
@@ -60,8 +60,16 @@ def add_sparse(X: Csr, members: Members, sums: Sums) -> None:
     """The anchors are zero."""
     for i in range(len(members.rows)):
         row, label, weight = members.rows[i], members.labels[i], members.weights[i]
-        sums.weights[label] += weight
+        offsets, square = sums.offsets[label], 0.0
         for at in range(X.starts[row], X.starts[row + 1]):
-            value = X.values[at] * 1.0
-            sums.squares[label] += weight * value * value
-            sums.offsets[label, X.columns[at]] += weight * value
+            value = X.values[unsigned(at)] * 1.0
+            square += value * value
+            offsets[unsigned(X.columns[unsigned(at)])] += weight * value
+        sums.weights[label] += weight
+        sums.squares[label] += weight * square
+
+
+@kernel
+def row_products(first: Array, second: Array, out: Output) -> None:
+    for i in range(len(out)):
+        out[i] = fold(PRODUCT, first[i], second[i])

@@ -32,7 +32,9 @@ class SparsePairs(NamedTuple):
 
     @helper
     def fetch(self, row: int) -> None:
-        prefetch(self.X.values, self.X.starts[row])
+        for at in range(self.X.starts[row], self.X.starts[row + 1] + 7, 8):
+            prefetch(self.X.values, at)
+            prefetch(self.X.columns, at)
 
     @helper
     def square(self, row: int, centre: int) -> float:

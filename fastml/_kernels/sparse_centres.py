@@ -132,3 +132,9 @@ def squares_outside(centres: Array, columns: Array, out: Output) -> None:
 def mark_columns(columns: Array, is_used: Output) -> None:
     for column in columns:
         is_used[unsigned(column)] = True
+
+
+@kernel
+def renumber(columns: Array, numbers: Array, out: Output) -> None:
+    for i in range(len(columns)):
+        out[i] = numbers[unsigned(columns[i])]

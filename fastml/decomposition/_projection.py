@@ -11,6 +11,7 @@ from fastml._core.matrices import check_matrix
 from fastml._core.roles import Transformer
 from fastml._core.targets import check_weights
 from fastml._drivers.coordinates import coordinates
+from fastml._drivers.linear import MOST_BY_COLUMN
 from fastml._drivers.low_rank import LowRankGaussian
 from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
@@ -45,8 +46,11 @@ class Projection(Transformer):
 
     def transform(self, X: Any) -> Any:
         """Return the coordinates of each row."""
-        rows = self._check_like_fit(X, scan=False)
-        out = coordinates(rows, *self._coefficients())
+        self._check_fitted()
+        axes, centre, *rest = self._coefficients()
+        by_column = centre is None and len(axes) <= MOST_BY_COLUMN
+        rows = self._check_like_fit(X, scan=False, keep_fortran=by_column)
+        out = coordinates(rows, axes, centre, *rest)
         # A bad value shows in the result, which is smaller to search than X.
         if count_outside(out.reshape(-1), 1e100, 1) or not out.size:
             check_matrix(X)
