@@ -16,6 +16,7 @@ import numpy as np
 
 import fastml
 from fastml.index import FlatIndex, IVFIndex
+from fastml.metrics import recall_at_k
 
 from . import recall_peers
 from .race import environment
@@ -80,8 +81,11 @@ def race_fastml(folder, compact=False):
     print(f"{(path.stat().st_size - X.nbytes) / N_ROWS:.1f} bytes a row beside the vectors")
     fastml.set_config(n_threads=1)
     search = lambda Q, k, recall: index.search(Q, k, recall=recall)[1]  # noqa: E731
-    for recall, _, asked in _report_search(folder, search, [(0.9, 0.93, 0.95, 0.98)]):
+    for recall, _, asked in _report_search(folder, search, [(0.9, 0.93, 0.95, 0.97, 0.98, 0.99)]):
         print(f"recall {recall:.3f} where {asked} was asked")
+    index.calibrate(Q[::2])
+    found, truth = index.search(Q[1::2])[1], np.load(folder / "large.truth.npy")[1::2]
+    print(f"recall {recall_at_k(truth, found):.3f} at 0.95, once calibrated on other queries")
 
 
 def race_faiss(folder):

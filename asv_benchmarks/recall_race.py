@@ -37,7 +37,7 @@ def _load(folder, name):
 
 def timed(call, repeats):
     times = []
-    while len(times) < repeats and sum(times) < 0.5:
+    while len(times) < repeats and sum(times) < 0.3:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
@@ -50,7 +50,7 @@ def sweep(run, sweeps, truth, enough):
     for settings in sweeps:
         before = -1
         for setting in settings:
-            seconds, ids = timed(partial(run, setting), 3)
+            seconds, ids = timed(partial(run, setting), 7)
             recall = np.mean([len(set(a) & set(b)) for a, b in zip(ids, truth, strict=True)]) / k
             points.append((recall, len(truth) / seconds, setting))
             if recall > enough or 0 < recall - before < 0.0005 or seconds > 8:

@@ -249,7 +249,7 @@ class Index(Saveable):
         session: Any = None
         try:
             key = k, type(k), recall, effort, type(effort), dtype, type(Q), Q.dtype, Q.shape
-            session = snapshot.idle[key].pop()
+            session = (idle := snapshot.idle[key]).pop()
         except (AttributeError, TypeError):
             return None
         except LookupError:
@@ -259,13 +259,14 @@ class Index(Saveable):
                 finder_for = partial(self._finder, goal=_goal(recall, effort))
                 if parts := make_parts(snapshot.segments, Q, int(k), metric, finder_for):
                     dtype = dtype or self._result_type(Q.dtype)
-                    session = Session(parts, k, dtype, metric, is_dense)
+                    session = Session(parts, (*Q.shape[:-1], int(k)), dtype, metric, is_dense)
             if not session:
                 return None
             if len(snapshot.idle) >= _MOST_SESSION_KINDS:
                 snapshot.idle.clear()
+            idle = snapshot.idle.setdefault(key, [])
         found = session.run(Q)
-        snapshot.idle.setdefault(key, []).append(session)
+        idle.append(session)
         return found
 
     def _nearest(

@@ -68,24 +68,24 @@ class Session:
     """One thread's means to find the k nearest in one snapshot."""
 
     def __init__(
-        self, parts: Sequence[Part], k: int, dtype: Any, metric: Metric, is_dense: bool
+        self, parts: Sequence[Part], shape: tuple, dtype: Any, metric: Metric, is_dense: bool
     ) -> None:
-        self.parts, self.k, self.dtype = parts, k, np.dtype(dtype)
-        self.read = _reader(metric, is_dense)
+        self.parts, self.dtype, self.read = parts, dtype, _reader(metric, is_dense)
         # A kernel's powers and arcs could differ in the last bit from those of a batch.
         self.finish = None if metric.finish in (unchanged, np.sqrt) else metric.finish
-        self.kernel_dtype = np.dtype(np.float64 if self.finish else dtype)
+        self.distances = np.empty(shape, np.float64 if self.finish else dtype)
+        self.ids = np.empty(shape, np.int64)
+        self.flat = self.distances.ravel(), self.ids.ravel()
 
     def run(self, Q: Any) -> tuple[Array, Array] | None:
         """Return the distances and ids, or None to leave the query to the general route."""
-        query = self.read(Q)
-        distances, ids = np.empty(self.k, self.kernel_dtype), np.empty(self.k, np.int64)
+        query, (distances, ids) = self.read(Q), self.flat
         for part in self.parts:
             if query is None or not answer(part, query, distances, ids):
                 return None
         if self.finish:
-            distances = self.finish(distances).astype(self.dtype, copy=False)
-        return (distances, ids) if Q.ndim == 1 else (distances[None], ids[None])
+            return self.finish(self.distances).astype(self.dtype), self.ids.copy()
+        return self.distances.copy(), self.ids.copy()
 
 
 def make_parts(
