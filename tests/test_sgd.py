@@ -157,3 +157,14 @@ def test_a_class_without_weight_is_not_predicted_until_it_has_some(rng):
     model = SGDClassifier(random_state=0).fit(X, y, sample_weight=y != 4)
     assert 4 not in model.predict(X)
     assert (model.partial_fit(X, y).predict(X)[y == 4] == 4).mean() > 0.5
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_steps_are_the_same_when_other_threads_prepare_the_rows(form, rng, monkeypatch):
+    X = rng.normal(size=(3000, 12)) * (rng.random((3000, 12)) < np.linspace(0.1, 1, 12))
+    model, y = SGDRegressor(max_iter=3, tol=None, random_state=0), X.sum(axis=1)
+    alone = model.fit(form(X), y).coef_
+    for name, value in ("_LEAST_SHARED", 0), ("_DENSE_BATCH", 2000), ("_SPARSE_BATCH", 2000):
+        monkeypatch.setattr(f"fastml._drivers.sgd_epochs.{name}", value)
+    assert_allclose(model.fit(form(X), y).coef_, alone, 1e-12)

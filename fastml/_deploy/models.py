@@ -94,6 +94,8 @@ def rehearse_estimator(model: Any, form: Form) -> None:
     if form.index_dtype:
         with contextlib.suppress(*REFUSALS):
             ask(model, form.of(batches[-1]).tocsc())
+    else:  # as frames are stored
+        ask(model, np.asfortranarray(X))
     if form.dtype.startswith("float"):
         X = form.of(batches[-1])
         (X.data if form.index_dtype else X).flat[0] = np.nan

@@ -16,6 +16,7 @@ _KERNEL_MACHINES = [{"max_iter": -1, "C": 100.0}, {"kernel": "linear", "max_iter
 _CENTRES = [{"n_clusters": 100, "shape": (1200, 40, 2)}, {"n_clusters": 100, "shape": (1200, 8, 2)}]
 _WIDE = [{"shape": (300, 200, 2)}, {"shape": (120, 1300, 2), "max_iter": 3}]
 _TALL = {"shape": (30_000, 120, 2), "max_iter": 2}
+_LONG = {"shape": (200_000, 60, 2), "max_iter": 1}
 _FEW_AXES = [{"n_components": 3}, {"n_components": 3, "shape": (600, 600, 2)}]
 
 # Parameters by class. "shape" replaces the first two of SHAPES.
@@ -39,8 +40,9 @@ SPECIAL: dict[str, Any] = {
     "PCA": _FEW_AXES,
     "RandomForestClassifier": _FORESTS,
     "RandomForestRegressor": _FORESTS,
-    "SGDClassifier": [{"penalty": "elasticnet"}, {"average": True}],
-    "SVC": _KERNEL_MACHINES,
+    "SGDClassifier": [{"penalty": "elasticnet"}, {"average": True}, _LONG],
+    "SGDRegressor": [_LONG],
+    "SVC": [*_KERNEL_MACHINES, {"probability": True}],
     "SVR": _KERNEL_MACHINES,
     "StandardScaler": [{"with_mean": False}],
     "TruncatedSVD": _FEW_AXES,

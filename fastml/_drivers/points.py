@@ -33,7 +33,8 @@ def take(X: Any, rows: Array) -> Any:
 def row_products(first: Array, second: Array) -> Array:
     """Return np.einsum("ij,ij->i"), which is several times slower on long rows."""
     out = np.empty(len(first))
-    cluster_sums.row_products(*(np.ascontiguousarray(a, float) for a in (first, second)), out)
+    first, second = (np.ascontiguousarray(rows, float) for rows in (first, second))
+    cluster_sums.row_products(first, second, out)
     return out
 
 
