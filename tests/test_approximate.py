@@ -96,6 +96,15 @@ def test_awkward_rows(kind, metric, spoiler, rng):
 
 
 @every_kind
+@pytest.mark.parametrize("n_copies", [3, 20])
+def test_near_copies_of_rows_do_not_flatter_the_curve(kind, n_copies, rng):
+    rows = make_rows(rng, n=20_000 // n_copies + N_QUERIES)
+    X, Q = rows[N_QUERIES:].repeat(n_copies, axis=0), rows[:N_QUERIES]
+    X += 0.05 * rng.standard_normal(X.shape, np.float32)
+    assert recall_of(kind(X), X, Q) >= 0.94
+
+
+@every_kind
 @pytest.mark.parametrize("share", [0.01, 0.15, 0.6])
 @pytest.mark.parametrize("is_regional", [False, True])
 def test_filters(kind, share, is_regional, rng):

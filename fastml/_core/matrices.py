@@ -7,7 +7,6 @@ import numpy as np
 from fastml._core import frames
 from fastml._kernels.checks import LARGEST_VALUE, count_disorder, count_outside
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import densified as densified
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
 

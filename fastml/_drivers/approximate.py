@@ -191,7 +191,9 @@ class Approximate:
         if k not in self.curves:
             exam = exam or self._exam(k)
             exact_cost = self._exact_cost(exam.queries.probes)
-            self.curves[k] = calibration.measure_curve(self._trial, exam, exact_cost)
+            self.curves[k] = calibration.measure_curve(
+                self._for_exam(exam)._trial, exam, exact_cost
+            )
         return self.curves[k]
 
     def _exam(self, k: int) -> Exam:
@@ -200,6 +202,10 @@ class Approximate:
         return calibration.make_exam(
             self.exact, Queries(self.queries, None, self.measured_on[0]), k
         )
+
+    def _for_exam(self, exam: Exam) -> Self:
+        """Return a structure in which the rows that the exam hides give a search no help."""
+        return self
 
     def _trial(self, queries: Queries, k: int, effort: int, known: Array) -> tuple[Nearest, float]:
         (probes, own_rows, shown), depth = queries, min(self._most_depth(k, effort), len(self))

@@ -22,6 +22,8 @@ _MOST_EFFORT = 100_000
 _DEPTH_GROWTH = 1.08
 # Copies of held-out rows are hidden once this share of those rows has any.
 _MOST_COPIED = 0.05
+# Near copies are this many times nearer than the next row, in squares. More of them are a cluster.
+_GAP, _MOST_NEAR_COPIES = 100, 64
 
 # Given queries, k, effort and their true neighbours: many candidates in the order of their
 # estimates, with exact distances, and the nanoseconds a probe but for re-ranking.
@@ -89,19 +91,43 @@ def make_exam(exact: Any, queries: Queries, k: int) -> Exam:
 
 
 def held_out_exam(exact: Any, held_out: Array, k: int) -> Exam:
-    """A row finds its copies at no effort, but a new query has none. So they must not count."""
+    """A row finds its copies at no effort, but a new query may have none. So they do not count."""
     exam = make_exam(exact, Queries(exact.take(held_out), held_out), k)
-    own_distances = exact.rerank(exam.queries.probes, held_out[:, None])
-    if (exam.truth.distances == own_distances).any(axis=1).mean() <= _MOST_COPIED:
+    distances, pairs = exam.truth.distances, np.column_stack([held_out, np.roll(held_out, 1)])
+    to_self, to_stranger = exact.rerank(exam.queries.probes, pairs).T
+    if (distances == to_self[:, None]).any(axis=1).mean() > _MOST_COPIED:
+        kept, is_shown = _hide_copies(exact, held_out)
+    elif (_GAP * np.abs(distances[:, 0]) < to_stranger).mean() > _MOST_COPIED:
+        kept, is_shown = _hide_near_copies(exact, exam.queries.probes, held_out)
+    else:
         return exam
+    if len(kept) == 0:
+        return exam
+    shown = Visibility(is_shown.astype(np.uint32), 0)
+    return make_exam(exact, Queries(exact.take(kept), kept, shown), k)
+
+
+def _hide_copies(exact: Any, held_out: Array) -> tuple[Array, Array]:
+    """Return the held-out rows whose copies can be spared, and which rows are left to show."""
     keys = row_keys(exact.take(slice(None)))
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     ranked = held_out[np.argsort(sizes[groups[held_out]], kind="stable")]
     kept = np.sort(ranked[np.cumsum(sizes[groups[ranked]]) <= len(exact) // 4])
-    if len(kept) == 0:
-        return exam
-    shown = Visibility(np.isin(groups, groups[kept], invert=True).astype(np.uint32), 0)
-    return make_exam(exact, Queries(exact.take(kept), kept, shown), k)
+    return kept, np.isin(groups, groups[kept], invert=True)
+
+
+def _hide_near_copies(exact: Any, probes: Any, held_out: Array) -> tuple[Array, Array]:
+    """As `_hide_copies`, for the neighbours that lie before a wide gap. None, if few have any."""
+    distances, rows = make_exam(exact, Queries(probes, held_out), _MOST_NEAR_COPIES).truth
+    is_gap = distances[:, 1:] > _GAP * np.abs(distances[:, :-1])
+    is_copy = np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]
+    order = np.random.default_rng(0).permutation(len(held_out))
+    # Hidden rows are no rivals in a shortlist, so many of them would flatter the curve too.
+    room = len(exact) // 10 if is_copy[:, 0].mean() > _MOST_COPIED else 0
+    chosen = np.sort(order[np.cumsum(1 + is_copy[order].sum(axis=1)) <= room])
+    is_shown = np.ones(len(exact), bool)
+    is_shown[held_out[chosen]] = is_shown[rows[chosen, :-1][is_copy[chosen]]] = False
+    return held_out[chosen], is_shown
 
 
 def _others(found: Nearest, queries: Queries) -> Nearest:

@@ -1,5 +1,6 @@
 """Approximate search of dense rows by a walk through a graph."""
 
+import copy
 import functools
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from fastml._drivers.approximate import (
     empty_shortlist,
     prepare_training,
 )
+from fastml._drivers.calibration import Exam
 from fastml._drivers.flat import Flat
 from fastml._drivers.projection import Projection
 from fastml._drivers.saved_arrays import check_arrays
@@ -59,6 +61,17 @@ class GraphSearch(Approximate):
         nodes = np.arange(len(self))
         nodes[1:][self.graph.codes.floats[:-1, -2] < 0] = 0
         return np.maximum.accumulate(nodes)[np.argsort(self.graph.node_rows)]
+
+    def _for_exam(self, exam: Exam) -> Self:
+        _, own_rows, shown = exam.queries
+        if own_rows is None or len(shown.hidden_from) == 0:
+            return self
+        other, edges = copy.copy(self), self.graph.edges
+        is_shown = (shown.hidden_from > shown.version).take(self.graph.node_rows, mode="clip")
+        nodes = np.arange(len(edges), dtype=np.int32)[:, None]
+        edges = np.where(is_shown.take(edges, mode="clip") & is_shown[:, None], edges, nodes)
+        other.graph = self.graph._replace(edges=edges)
+        return other
 
     def _walk(self, k: int, effort: int, shown: Visibility) -> graph_walk.Walk:
         graph, room = self.graph, max(_MOST_SEEN, len(self) // 8)

@@ -4,10 +4,11 @@ import functools
 from typing import Any
 
 from fastml._core import targets
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._drivers import principal
 from fastml._drivers.discriminants import Labelled, SplitLabelled
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.distributed._cluster import WorkerParts
 from fastml.distributed._partitions import Partitions
 from fastml.distributed._rows import Block, read_labelled, read_rows, refuse

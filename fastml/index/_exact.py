@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.matrices import copy_rows, densified
+from fastml._core.matrices import copy_rows
 from fastml._drivers.flat import Flat
 from fastml._drivers.inverted import Inverted
 from fastml._drivers.kd_tree import KDTree
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 from fastml.index._base import Index
 from fastml.index._metrics import Metric
 from fastml.index._segments import Structure

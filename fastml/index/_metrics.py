@@ -8,11 +8,12 @@ import numpy as np
 
 from fastml._core import categories, frames, params
 from fastml._core.categories import Codebooks
-from fastml._core.matrices import as_numbers, check_matrix, check_shape, densified
+from fastml._core.matrices import as_numbers, check_matrix, check_shape
 from fastml._drivers import screening
 from fastml._drivers.screening import Measure
 from fastml._kernels import overlaps, sphere
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 
 _SKIP_GAPS = 'Fill in the missing values, or use metric="nan_euclidean", which skips them.'
 # NumPy takes these faster than Python's floats, which counts for one query.

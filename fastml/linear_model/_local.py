@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import frames, params, targets
-from fastml._core.matrices import check_matrix, densified
+from fastml._core.matrices import check_matrix
 from fastml._core.roles import Regressor, as_columns
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import densified
 
 if TYPE_CHECKING:
     from fastml._drivers.local_regression import Smoother

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastml._core import frames, params, sklearn_bridge
 from fastml._core.estimator import Estimator
-from fastml._core.matrices import check_matrix, contiguous, densified
+from fastml._core.matrices import check_matrix, contiguous
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import densified, require_memory
 from fastml.exceptions import ConvergenceWarning
 
 if TYPE_CHECKING:
