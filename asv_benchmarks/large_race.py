@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import fastml
+from fastml.cluster import KMeans
 from fastml.index import FlatIndex, IVFIndex
 from fastml.metrics import recall_at_k
 
@@ -23,6 +24,7 @@ from .race import environment
 from .recall_race import speed_at, sweep, timed
 
 N_ROWS = 10_000_000
+_FAISS_LISTS = 8192
 
 
 def make_rows(folder):
@@ -89,10 +91,22 @@ def race_fastml(folder, compact=False):
 
 
 def race_faiss(folder):
-    X = _rows(folder)[0]
-    seconds, (search, sweeps) = timed(lambda: recall_peers.faiss_ivfpq(X, "euclidean"), 1)
-    print(f"built in {seconds:.0f} s")
-    _report_search(folder, search, sweeps)
+    """Only its search is raced, so its lists are trained and filled by quicker means."""
+    import faiss
+
+    X, index = _rows(folder)[0], faiss.index_factory(128, f"IVF{_FAISS_LISTS},PQ64x4fs,RFlat")
+    sample, lists = X[::20].copy(), faiss.extract_index_ivf(index)
+    centres = KMeans(_FAISS_LISTS, init=sample[:_FAISS_LISTS], max_iter=10).fit(sample)
+    exact, quick = lists.quantizer, faiss.index_factory(128, "PQ64x4fs,RFlat")
+    quick.train(centres.cluster_centers_)
+    for quantizer in exact, quick:
+        quantizer.add(centres.cluster_centers_)
+    index.train(sample)
+    quick.k_factor, lists.own_fields, lists.quantizer = 16, False, quick
+    index.add(X)
+    lists.quantizer = exact
+    sweeps = [[(probes, refine) for probes in recall_peers.PROBES[8:]] for refine in (4, 8, 24)]
+    _report_search(folder, recall_peers.faiss_search(index), sweeps)
 
 
 STEPS = {

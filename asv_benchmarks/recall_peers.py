@@ -41,6 +41,12 @@ def _faiss(X, factory):
     index = faiss.index_factory(X.shape[1], factory)
     index.train(X)
     index.add(X)
+    return faiss_search(index)
+
+
+def faiss_search(index):
+    import faiss
+
     faiss.omp_set_num_threads(1)
 
     def search(Q, k, setting):
