@@ -39,7 +39,8 @@ def tests(session):
     checked = {"FASTML_TARGET": "avx2" if is_wide else "wide", "FASTML_DEBUG": "1"}
     for env in [{"FASTML_TARGET": "generic"}, checked]:
         session.log(env)
-        session.run("pytest", "-q", "-n", "auto", "-m", "kernels", env=env)
+        # By file, or each process would compile every kernel.
+        session.run("pytest", "-q", "-n", "auto", "--dist=loadfile", "-m", "kernels", env=env)
 
 
 @nox.session
