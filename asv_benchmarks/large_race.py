@@ -83,6 +83,7 @@ def race_fastml(folder, compact=False):
     print(f"{(path.stat().st_size - X.nbytes) / N_ROWS:.1f} bytes a row beside the vectors")
     fastml.set_config(n_threads=1)
     search = lambda Q, k, recall: index.search(Q, k, recall=recall)[1]  # noqa: E731
+    search(Q, 10, 0.98)  # a process pays once to map each page that it reads
     for recall, _, asked in _report_search(folder, search, [(0.9, 0.93, 0.95, 0.97, 0.98, 0.99)]):
         print(f"recall {recall:.3f} where {asked} was asked")
     index.calibrate(Q[::2])

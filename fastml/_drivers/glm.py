@@ -63,7 +63,7 @@ class _Guide:
         if solver != "gd" and fits[1] and self.taxes is None:
             self.choices += [blocks] * (problem.shape[0] > 1 or solver == "lbfgs")
         if solver == "newton" or (solver == "auto" and fits[0]):
-            is_cheap = whole.cost(self.n_drawn) < 8 * self.pass_cost + 10 * _CHEAP
+            is_cheap = whole.cost(self.n_drawn) < 3 * self.pass_cost + 10 * _CHEAP
             self.choices = [whole] if is_cheap or solver == "newton" else [*self.choices, whole]
         self.whole, self.detail = whole, self.choices[0]
         self.is_small = self.detail is whole and whole.cost(np.inf) < _CHEAP / 2
@@ -87,7 +87,7 @@ class _Guide:
             if (
                 step.gain > enough
                 and self.solver != "gd"
-                and (detail := self._due(point, step.gain))
+                and (detail := self._due(point, step.gain, enough))
             ):
                 step = self._fresh_step(point, detail)
         if (
@@ -118,7 +118,7 @@ class _Guide:
             return glm_steps.proximal_step(point, self.matrix, self.taxes)
         return glm_steps.orthant_step(point, self.memory, self.taxes)
 
-    def _due(self, point: Point, gain: float) -> Detail | None:
+    def _due(self, point: Point, gain: float, enough: float) -> Detail | None:
         """A better Hessian is made once the steps without it have cost as much as it does."""
         affordable = [each for each in self.choices if each.cost(self.n_drawn) <= self.spent]
         best, slowness = (
@@ -126,7 +126,10 @@ class _Guide:
             gain / self.last_gain,
         )
         if best is not self.detail:
-            return best if slowness > 0.1 else None
+            # At this pace, would the steps end before the change had paid for itself?
+            n_steps = 2 * best.cost(self.n_drawn) / self.pass_cost
+            is_slow = slowness > 0.1 and gain * min(slowness, 1) ** n_steps > enough
+            return best if is_slow else None
         cost = best.cost(self.n_drawn)
         if not self.is_newton:
             return best if self.spent_since >= max(3 * cost, self.spent / 2) else None
