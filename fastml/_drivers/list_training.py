@@ -11,7 +11,7 @@ from fastml._drivers.flat import Flat
 from fastml._drivers.points import DensePoints
 from fastml._drivers.projection import MainAxes, Projection, byte_codes, outside_counted
 from fastml._drivers.scratch import large_zeros
-from fastml._drivers.screening import INNER_PRODUCT
+from fastml._drivers.screening import INNER_PRODUCT, pack_panels
 from fastml._kernels import lists
 from fastml._kernels.dealing import deal_rows
 from fastml._kernels.lists import Lists, Panels
@@ -122,7 +122,7 @@ def _panels(words: Array, steps: Array, biases: Array, order: Array) -> Panels:
     def pack(block: slice) -> None:
         entries = slice(block.start * MOST_LANES, block.stop * MOST_LANES)
         rows = order[entries]
-        packed[block] = words.take(rows, 0).reshape(-1, MOST_LANES, words.shape[1]).swapaxes(1, 2)
+        packed[block] = pack_panels(words.take(rows, 0), MOST_LANES)
         panels.scales[entries] = -2 * steps.take(rows)
         panels.biases[entries] = np.where(rows < 0, np.float32(np.inf), biases.take(rows))
 

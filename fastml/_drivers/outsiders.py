@@ -23,6 +23,7 @@ _PROBES_PER_SCAN = 256
 _VALUES_PER_STEP = 1 << 19
 # A group with this many probes gets scans of its own, which skip its rows.
 _LARGE_GROUP = 32
+# So many rows in a tree's order start their searches with one limit.
 _SHARING = 16
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from fastml._core import archive, frames, state
 from fastml._core.matrices import MOST_ROWS
 from fastml._drivers import scratch
+from fastml._drivers.saved_arrays import ROW_TYPES
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
 from fastml.index._base import Index, Snapshot
@@ -20,7 +21,6 @@ from fastml.index._segments import Segment, make_segment
 # A build holds about 70 private bytes for each row of a segment, and a search visits all segments.
 SEGMENT_ROWS = 1 << 24
 _CHUNK_VALUES = 1 << 22
-_KEPT_TYPES = tuple(map(np.dtype, ("f4", "f8", "u1", "i1")))
 
 
 class _Written(NamedTuple):
@@ -33,7 +33,7 @@ class _Written(NamedTuple):
 
 
 def build_file(path: Any, X: Any, ids: Any, kind: Callable[[Any], Index]) -> None:
-    is_in_place = isinstance(X, np.ndarray) and X.dtype in _KEPT_TYPES and X.flags.c_contiguous
+    is_in_place = isinstance(X, np.ndarray) and X.dtype in ROW_TYPES and X.flags.c_contiguous
     chunks = _chunks(X, is_in_place)
     if (first := next(chunks, None)) is None:
         raise ValueError("X gave no chunks. An iterator can be read only once.")
@@ -76,7 +76,7 @@ def _spooled(chunks: Iterator[Array]) -> Iterator[Array]:
     dtype: Any = bool
     while chunk is not None:
         dtype, n_rows, n_columns = np.promote_types(dtype, chunk.dtype), 0, chunk.shape[1]
-        dtype = dtype if dtype in _KEPT_TYPES else np.float32
+        dtype = dtype if dtype in ROW_TYPES else np.float32
         with scratch.new_file() as file:
             while chunk is not None and n_rows < SEGMENT_ROWS and np.can_cast(chunk.dtype, dtype):
                 file.write(chunk.astype(dtype, copy=False).data)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._drivers.results import empty_nearest
+from fastml._drivers.saved_arrays import ROW_TYPES
 from fastml._kernels.checks import LARGEST_VALUE
 from fastml._kernels.one_query import Checked, Part, answer
 from fastml._kernels.sparse import Csr
@@ -14,7 +15,7 @@ from fastml._runtime.kinds import Array
 from fastml.index._metrics import Metric, unchanged
 from fastml.index._segments import Segment
 
-_TYPES = frozenset(map(np.dtype, ("f4", "f8", "u1", "i1")))
+_TYPES = frozenset(map(np.dtype, ROW_TYPES))
 _INDEX_TYPES = frozenset(map(np.dtype, ("i4", "i8")))
 _NO_IDS = np.empty(0, np.int64)
 _MOST_K = 1000
