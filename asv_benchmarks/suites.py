@@ -6,6 +6,7 @@ asv gives each benchmark a process, and calls `setup` before every sample: hence
 import importlib
 import os
 import pickle
+import tempfile
 from functools import cache, partial
 from pathlib import Path
 
@@ -196,11 +197,46 @@ class IndexChanges(_Suite):
 
 
 @cache
+def _vectors():
+    return data.noise(102_000, 14) @ data.noise(14, 128) + data.noise(102_000, 128)
+
+
+@cache
 def _approximate(kind):
-    rows = data.noise(102_000, 14) @ data.noise(14, 128) + data.noise(102_000, 128)
+    rows = _vectors()
     with skipped_if_absent():
         build = partial(find("fastml", f"index.{kind}"), rows[2000:])
     return build, build(), rows[:2000]
+
+
+class IndexInAFile(_Suite):
+    params = (["default", "compact"],)
+
+    def setup(self, setting):
+        from fastml.index import IVFIndex
+
+        if not hasattr(IVFIndex, "build_file"):
+            raise NotImplementedError  # asv's way to skip an older commit
+        rows = _vectors()
+        self.folder, self.Q = tempfile.TemporaryDirectory(), rows[:2000]
+        path = Path(self.folder.name, "index")
+        self.build = partial(IVFIndex.build_file, path, rows[2000:], compact=setting == "compact")
+        self.index = self.build()
+        self.index.search(self.Q)
+
+    def teardown(self, setting):
+        if hasattr(self, "folder"):
+            self.folder.cleanup()
+
+    def time_build(self, setting):
+        self.build()
+
+    def time_batch(self, setting):
+        self.index.search(self.Q)
+
+    @_unit("bytes")
+    def track_peak_memory(self, setting):
+        return peak_memory(self.build)
 
 
 class ApproximateSearch(_Suite):
