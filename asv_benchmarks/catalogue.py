@@ -35,6 +35,7 @@ def _steps(shape, library):
 
 
 _ALL_CORES = {"n_jobs": lambda shape, library: -1 if shape.rows > 100 else None}
+_TEN = _ALL_CORES | {"n_neighbors": 10}
 _SQUARE = (2, 1)
 
 _classifier = _kind(task=tasks.CLASSES, loss=losses.error_rate, method="predict")
@@ -58,7 +59,8 @@ _index = _kind(
     method="search",
     searches=True,
     peer="neighbors.NearestNeighbors",
-    peer_params=_ALL_CORES | {"n_neighbors": 10},
+    peer_params=_TEN,
+    takes_sparse=False,
 )
 _metric = _kind(loss=losses.checksum, columns=2)
 
@@ -73,7 +75,13 @@ _clusterer(
     params={"n_clusters": _classes, "compute_distances": True},
     growth=_SQUARE,
 )
-_clusterer("mixture.GaussianMixture", 5000, loss=losses.surprise, params={"n_components": _classes})
+_clusterer(
+    "mixture.GaussianMixture",
+    5000,
+    loss=losses.surprise,
+    params={"n_components": _classes},
+    takes_sparse=False,
+)
 
 _reducer("decomposition.PCA", 100_000)
 _reducer("decomposition.TruncatedSVD", 20_000)
@@ -103,11 +111,17 @@ _regressor(
 _classifier("linear_model.LogisticRegression", 20_000)
 _classifier("linear_model.SGDClassifier", 3000)
 
-_classifier("naive_bayes.GaussianNB", 50_000)
-_classifier("naive_bayes.MixedNB", 50_000, peer="naive_bayes.GaussianNB")
+_classifier("naive_bayes.GaussianNB", 50_000, takes_sparse=False)
+_classifier("naive_bayes.MixedNB", 50_000, peer="naive_bayes.GaussianNB", takes_sparse=False)
 _classifier("naive_bayes.BernoulliNB", 50_000)
 _classifier("naive_bayes.MultinomialNB", 100_000, task=tasks.LEVELS)
-_classifier("naive_bayes.CategoricalNB", 50_000, task=tasks.LEVELS, params={"min_categories": 4})
+_classifier(
+    "naive_bayes.CategoricalNB",
+    50_000,
+    task=tasks.LEVELS,
+    params={"min_categories": 4},
+    takes_sparse=False,
+)
 
 _classifier("svm.SVC", 1500, growth=(2, 2))
 _regressor("svm.SVR", 1000, growth=(2, 2))
@@ -135,10 +149,11 @@ _classifier("neighbors.KNeighborsClassifierCV", 3000, searches=True, peer=None, 
 _regressor("neighbors.KNeighborsRegressorCV", 3000, searches=True, peer=None, growth=_SQUARE)
 
 _index("index.FlatIndex", 20_000)
-_index("index.KDTreeIndex", 50_000, columns=3)
-_index("index.InvertedIndex", 3000, columns=2000, form="sparse")
+_index("index.KDTreeIndex", 50_000, columns=3, peer_params=_TEN | {"algorithm": "kd_tree"})
+_index("index.InvertedIndex", 3000, columns=2000, form="sparse", peer_builds=False)
+_APPROXIMATE = {"task": tasks.VECTORS, "columns": 64, "fewest_rows": 5000, "peer_builds": False}
 for _name in ("IVFIndex", "LSHIndex", "GraphIndex"):
-    _index(f"index.{_name}", 20_000, task=tasks.VECTORS, columns=64, fewest_rows=5000)
+    _index(f"index.{_name}", 20_000, **_APPROXIMATE)
 
 _preprocessor("impute.SimpleImputer", 100_000, task=tasks.GAPS)
 _preprocessor("preprocessing.StandardScaler", 100_000, params={"with_mean": _is_dense})

@@ -35,6 +35,9 @@ class Entry(NamedTuple):
     fewest_rows: int = 200
     # Whether the batch is the held rows, since a search for the fitted rows would be too easy.
     searches: bool = False
+    takes_sparse: bool = True
+    # Whether the peer's fit does the same job. That of a brute-force search only keeps the rows.
+    peer_builds: bool = True
 
     def prepare(self, shape=None, library="fastml"):
         shape = shape or self.shape

@@ -8,8 +8,11 @@ import re
 import signal
 import sys
 import time
+import timeit
 import warnings
 from functools import partial
+
+import numpy as np
 
 from .catalogue import CATALOGUE
 from .measuring import peak_memory
@@ -17,6 +20,7 @@ from .tasks import HELD
 
 _USUAL, _LARGE = "usual", "10x rows"
 _REPEAT_SECONDS, _MOST_REPEATS = 0.06, 30
+_FEW_REPEATS_SECONDS, _FEW_REPEATS = 0.3, 3
 _UNTIMED_LIMIT = 60  # seconds for making data or computing a loss
 _LEEWAY = 2.5  # on growth, for logarithms, iterations and the CPU's caches
 _SMALL_MEMORY = 2**20
@@ -43,6 +47,7 @@ def cases(entry):
         shapes["2 columns"] = usual._replace(columns=2)
     if task.has_table and usual.form != "sparse":
         shapes[f"{widest} columns"] = usual._replace(rows=fewer(50), columns=widest)
+    if task.has_table and usual.form != "sparse" and entry.takes_sparse:
         shapes["sparse"] = usual._replace(rows=fewer(4), columns=min(500, widest), form="sparse")
     if task.has_classes:
         shapes["2 classes"] = usual._replace(classes=2)
@@ -60,6 +65,12 @@ def _within(limit, call):
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def _wants_another(times):
+    """Memory that a process touches for the first time can be slow, so few calls stand alone."""
+    budget = _FEW_REPEATS_SECONDS if len(times) < _FEW_REPEATS else _REPEAT_SECONDS
+    return sum(times) < budget and len(times) < _MOST_REPEATS
+
+
 def _measure(name, case, library, limit, once):
     """Yield (what, value) as each becomes known, so that a later failure loses nothing."""
     entry = CATALOGUE[name]
@@ -72,7 +83,7 @@ def _measure(name, case, library, limit, once):
         if not once:
             if library == "fastml":  # that call loaded the kernels
                 times = [_within(limit, call)[1]]
-            while sum(times) < _REPEAT_SECONDS and len(times) < _MOST_REPEATS:
+            while _wants_another(times):
                 times.append(_within(limit, call)[1])
         yield what, min(times)
         if library == "fastml" and case in (_USUAL, _LARGE) and not once:
@@ -153,10 +164,16 @@ def _ratios(results):
                 for s, seconds in zip((ours, theirs), times, strict=True)
             ]
             ratio, text = math.inf, "-"
-            if times[1] and (what in ours or what in theirs):
+            is_same_job = what != "fit" or CATALOGUE[name].peer_builds
+            if is_same_job and times[1] and (what in ours or what in theirs):
                 ratio = times[1] / times[0]
                 text = ("<" if what not in ours else ">" * (what not in theirs)) + f"{ratio:.2f}"
             yield ratio, f"{text:>8} {shown[0]:>9} {shown[1]:>9}  {call:42} {case:13} {losses}"
+
+
+def _seconds_to_fill(size):
+    """Small arrays reuse memory that is in the CPU's cache, and large ones need fresh pages."""
+    return min(timeit.repeat(partial(np.ones, int(size), np.uint8), number=1, repeat=2))
 
 
 def _growths(results):
@@ -168,7 +185,8 @@ def _growths(results):
             if memory in usual and memory in large:
                 grown = large[what] / usual[what], large[memory] / max(usual[memory], _SMALL_MEMORY)
                 needed = [10**power for power in CATALOGUE[name].growth]
-                excess = max(grown[0] / needed[0], grown[1] / needed[1])
+                paging = _seconds_to_fill(large[memory]) / usual[what]
+                excess = max((grown[0] - paging) / needed[0], grown[1] / needed[1])
                 cells = [f"{g:6.1f} ({n:3.0f})" for g, n in zip(grown, needed, strict=True)]
                 verdict = "too steep" if excess > _LEEWAY else "ok"
                 yield excess, f"{' '.join(cells)} {large[memory] / 1e6:8.1f}  {call:42} {verdict}"

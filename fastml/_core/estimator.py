@@ -68,9 +68,11 @@ class Estimator(Saveable):
     def _check_like_fit(self, X: Any, **options: Any) -> Any:
         """Check a matrix that must have the columns that `fit` saw."""
         self._check_fitted()
-        given = frames.column_names(frames.as_frame(X))
-        columns.check_names(getattr(self, "feature_names_in_", None), given)
-        X = check_matrix(X, **options)
+        if (frame := frames.as_frame(X)) is not None:
+            columns.check_names(
+                getattr(self, "feature_names_in_", None), frames.column_names(frame)
+            )
+        X = check_matrix(X if frame is None else frame, **options)
         columns.check_count(self.n_features_in_, X.shape[1], type(self).__name__)
         return X
 

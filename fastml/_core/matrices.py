@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._core import frames
 from fastml._kernels.checks import LARGEST_VALUE, count_disorder, count_outside
+from fastml._kernels.transposing import TILE_ROWS, rows_from_columns
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
@@ -14,6 +15,7 @@ MOST_ROWS = 2**31 - 2
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
+_WORTH_TILES = 100_000
 FILL_GAPS = "Fill in or drop the missing values."
 
 
@@ -100,7 +102,11 @@ def contiguous(X: Array, dtype: Any) -> Array:
 
 def copy_rows(X: Array, dtype: Any) -> Array:
     copy = np.empty(X.shape, dtype)
-    run_blocks(lambda rows: np.copyto(copy[rows], X[rows], "unsafe"), len(X), X.shape[1])
+    is_by_column = X.flags.f_contiguous and X.flags.aligned and not X.flags.c_contiguous
+    if is_by_column and X.dtype == dtype and dtype in _FLOATS and X.size > _WORTH_TILES:
+        run_blocks(lambda rows: rows_from_columns(X.T, rows.start, copy[rows]), *X.shape, TILE_ROWS)
+    else:
+        run_blocks(lambda rows: np.copyto(copy[rows], X[rows], "unsafe"), *X.shape)
     return copy
 
 
@@ -110,7 +116,7 @@ def _float_type(dtype: np.dtype) -> np.dtype:
 
 def _first_bad(values: Array, if_missing: str | None) -> int | None:
     nan_counts = int(if_missing is not None)
-    if len(values) < 100_000 and not count_outside(values, LARGEST_VALUE, nan_counts):
+    if len(values) < 1_000_000 and not count_outside(values, LARGEST_VALUE, nan_counts):
         return None
 
     def search(block: slice) -> int | None:
@@ -120,7 +126,7 @@ def _first_bad(values: Array, if_missing: str | None) -> int | None:
         is_bad = (np.abs(part) > LARGEST_VALUE) | (np.isnan(part) & bool(nan_counts))
         return block.start + int(is_bad.argmax())
 
-    return next((at for at in run_blocks(search, len(values), 0.25) if at is not None), None)
+    return next((at for at in run_blocks(search, len(values), 0.15) if at is not None), None)
 
 
 def _bad_value(name: str, value: float, row: int, column: Any, if_missing: Any) -> ValueError:

@@ -67,7 +67,8 @@ def _rehearse_file(path: str, form: Form) -> None:
 
 
 def rehearse_checks(form: Form) -> None:
-    check_matrix(form.of(np.ones((1100, 100))))  # a large sparse matrix has a check of its own
+    # A large matrix has kernels of its own if it is sparse, or stored by column.
+    check_matrix(form.of(np.ones((1100, 100), order="F")))
 
 
 def rehearse_centres(form: Form) -> None:

@@ -2,7 +2,15 @@
 
 from fastml._runtime.kernel import kernel
 from fastml._runtime.kinds import Array
-from fastml._runtime.vector import unsigned
+from fastml._runtime.vector import (
+    DOUBLES,
+    load_doubles,
+    maximum,
+    reduce_max,
+    reduce_sum,
+    unsigned,
+    zero_doubles,
+)
 
 # Beyond this, sums of squares overflow float64.
 LARGEST_VALUE = 1e150
@@ -11,8 +19,14 @@ LARGEST_VALUE = 1e150
 @kernel
 def count_outside(values: Array, limit: float, nan_counts: int) -> int:
     """Count the values beyond +-limit, and the NaNs too if `nan_counts`."""
+    whole = len(values) // DOUBLES
+    largest, total = zero_doubles(), zero_doubles()
+    for step in range(whole):
+        sizes = abs(load_doubles(values, step * DOUBLES))
+        largest, total = maximum(sizes, largest), total + sizes  # only the total keeps a NaN
+    is_clean = reduce_max(largest) <= limit and (nan_counts == 0 or reduce_sum(total) >= 0)
     count = 0
-    for i in range(len(values)):
+    for i in range(whole * DOUBLES if is_clean else 0, len(values)):
         count += (abs(values[i]) > limit) | ((values[i] != values[i]) & (nan_counts != 0))
     return count
 
