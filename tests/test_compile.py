@@ -71,7 +71,8 @@ def test_the_rehearsals_reach_every_kernel(calls):
         rehearse_index(KDTreeIndex, "haversine", None, DENSE, [])
         library.rehearse_metrics(DENSE, [("euclidean", None)])
         library.rehearse_metrics(SPARSE, [("euclidean", None)])
-        models.rehearse_checks(SPARSE)
+        for form in DENSE, SPARSE:
+            models.rehearse_checks(form)
 
     run_scene(scene)
     assert not " ".join(names(all_kernels() - {kernel for kernel, _ in calls}))
