@@ -170,6 +170,46 @@ def test_a_class_that_is_constant_in_a_column_neither_vetoes_nor_blurs(rng):
     assert GaussianNB().fit(X, y).score(X, y) > 0.995
 
 
+def test_rare_flags_do_not_overrule_a_measurement_in_any_units(rng):
+    y = np.arange(2000) % 2
+    X = np.c_[rng.normal(4 * y), rng.random((2000, 60)) < 0.001 + 0.004 * y[:, None]]
+    model = GaussianNB().fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.9
+    moved = (X + 7) * 10.0 ** rng.integers(-9, 9, 61)
+    assert_allclose(
+        GaussianNB().fit(moved[:1000], y[:1000]).predict_proba(moved),
+        model.predict_proba(X),
+        atol=1e-6,
+    )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("n_levels", "variance"), [(8, 9 / (12 - 2 * np.log(12 * 0.0099))), (9, 9 * 0.0099)]
+)
+def test_a_narrow_class_is_widened_only_in_a_column_of_few_values(n_levels, variance):
+    X = 3.0 * np.r_[np.zeros(99), 1, np.arange(100) % n_levels, 0.5, np.nan][:, None]
+    y, weights = np.arange(202) >= 100, np.r_[np.ones(200), 0, 1]
+    stream = GaussianNB()
+    for rows in np.array_split(np.arange(202), 50):
+        stream.partial_fit(X[rows], y[rows], sample_weight=weights[rows])
+    assert_allclose([stream.var_[0], GaussianNB().fit(X, y, weights).var_[0]], variance, 1e-6)
+
+
+def test_a_flag_that_one_class_alone_has_decides(rng):
+    y = np.arange(4000) < 8
+    X = np.c_[rng.normal(size=4000), np.arange(4000) < 4]
+    assert_array_equal(GaussianNB().fit(X, y).predict(X), X[:, 1])
+
+
+def test_variances_that_all_underflow_are_refused(rng):
+    X, y = counts(rng)
+    wanted = GaussianNB().fit(X, y).predict_proba(X)
+    assert_allclose(GaussianNB().fit(X * 1e-140, y).predict_proba(X * 1e-140), wanted)
+    with pytest.raises(ValueError, match="less than 1e-150"):
+        GaussianNB().fit(X * 1e-170, y)
+
+
 def test_variances_keep_their_digits_far_from_the_origin(rng):
     X, y = rng.normal(2e4, 1, (5000, 2)).astype(np.float32), np.arange(5000) % 2
     assert_allclose(GaussianNB().fit(X, y).var_[0], X[::2].astype(float).var(0), 1e-8)

@@ -28,10 +28,12 @@ _STEP_VALUES = 1 << 20
 class Statistics(NamedTuple):
     sums: tuple[Array, ...] = ()
     moments: Any = None  # of the columns that are normal, if there are any
+    levels: Any = None  # of the same
 
     def merge(self, other: "Statistics") -> "Statistics":
         both = None if self.moments is None else pooled(np.stack([self.moments, other.moments], 1))
-        return Statistics(add_places(self.sums, other.sums), both)
+        joined = None if self.levels is None else joined_levels([self.levels, other.levels])
+        return Statistics(add_places(self.sums, other.sums), both, joined)
 
 
 def part_of(batch: Batch, rows: slice) -> Batch:
@@ -71,7 +73,35 @@ def pooled(parts: Array) -> Array:
     return np.array([count, origin + shift, (squares + between).sum(0)])
 
 
-def normals(sums: Array, smoothing: float) -> tuple[Array, Array, Array, Array]:
+def levels(X: Array, weights: Array) -> Array:
+    """Return each column's distinct values, down, ascending and followed by NaN.
+
+    A column that has more than eight gets 0 to 8, which no merge can make few again.
+    """
+    found = run_blocks(lambda rows: _levels(X[rows], weights[rows]), len(X), 1 + X.shape[1] / 8)
+    return joined_levels(found)
+
+
+def joined_levels(parts: list[Array]) -> Array:
+    stacked = np.ascontiguousarray(np.vstack(parts))
+    found = np.sort(_levels(stacked, np.ones(len(stacked))), axis=0)
+    return np.where(np.isnan(found[-1]), found, np.arange(len(found))[:, None])
+
+
+def _levels(X: Array, weights: Array) -> Array:
+    width = X.shape[1]
+    found = np.full((width, DOUBLES + 1), np.nan)
+    bayes.note_levels(X, weights, np.arange(width), np.zeros(width, np.int64), found)
+    return found.T
+
+
+def steps_between(levels: Array) -> Array:
+    """Return the least gap between the values of each column that has few, and else 0."""
+    least = np.fmin.reduce(np.diff(levels, axis=0), axis=0)
+    return np.where(np.isnan(levels[-1]) & (least > 0), least, 0)
+
+
+def normals(sums: Array, steps: Array, smoothing: float) -> tuple[Array, Array, Array, Array]:
     """Return means, variances, what was added to each column's, and the columns that vary.
 
     A class with no value in a column takes the column's own mean and variance. If its n values
@@ -85,9 +115,24 @@ def normals(sums: Array, smoothing: float) -> tuple[Array, Array, Array, Array]:
     added = max(smoothing, 1e-30) * size
     is_seen = (sums[0] > 0) & varies
     own, shrunk = _ratio(sums[2], sums[0]), variance * (1 / (sums[0] + 1)) ** 2
-    variances = np.where(is_seen & (own > (4e-16 * sums[1]) ** 2), own, shrunk) + added
+    variances = np.where(is_seen & (own > (4e-16 * sums[1]) ** 2), own, shrunk)
+    variances = _raised(variances, steps, (variances * is_seen).max(0)) + added
     means = np.where(is_seen, sums[1], np.where(count > 0, mean, np.nan))
     return means, np.maximum(variances, 1e-307), added, varies
+
+
+def _raised(variances: Array, steps: Array, widest: Array) -> Array:
+    """Raise the variances that are too small for a column whose values are `steps` apart.
+
+    If a flag is r times rarer in one class than in another, a 1 is log(r) of evidence and a 0 is
+    nearly none. Their normals would take every 0 as log(r) / 2, and a 1 as far more. So a class
+    that is r times narrower than the widest, or than rounding to the step, takes that variance,
+    less just enough for one step to cost log(r).
+    """
+    ceiling = np.minimum(widest, steps**2 / 12)
+    with np.errstate(all="ignore"):
+        raised = ceiling / (1 + 2 * ceiling / steps**2 * np.log(ceiling / variances))
+    return np.where(variances < ceiling, np.fmax(raised, variances), variances)
 
 
 def normal_scores(X: Array, means: Array, variances: Array, is_used: Array, priors: Array) -> Array:

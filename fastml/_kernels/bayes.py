@@ -7,6 +7,7 @@ from fastml._runtime.kernel import kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     DOUBLES,
+    bits,
     fma,
     load_doubles,
     maximum,
@@ -35,6 +36,25 @@ def add_moments(X: Array, batch: Batch, centres: Array, sums: Output) -> None:
             counts[j] += select(is_present, weight, 0.0)
             firsts[j] += weight * deviation
             seconds[j] += weight * deviation * deviation
+
+
+@kernel
+def note_levels(X: Array, weights: Array, waiting: Output, counts: Output, levels: Output) -> None:
+    """List the distinct values of each column in its row of `levels`, until that is full.
+
+    Those rows have DOUBLES + 1 places, and come as NaN. `waiting` comes with all the columns.
+    """
+    n_waiting = len(waiting)
+    for i in range(len(X)):
+        for at in range(n_waiting - 1 if weights[i] > 0 else -1, -1, -1):
+            j = waiting[unsigned(at)]
+            value = X[i, unsigned(j)] * 1.0
+            if not bits(load_doubles(levels, j * (DOUBLES + 1)) == value) and value == value:
+                levels[j, counts[j]] = value
+                counts[j] += 1
+                if counts[j] > DOUBLES:
+                    n_waiting -= 1
+                    waiting[at] = waiting[n_waiting]
 
 
 @kernel

@@ -23,6 +23,7 @@ PRIOR_RULES = {
 class NaiveBayes(TableEstimator, Classifier):
     classes_: Array
     class_count_: Array
+    _is_closed: bool  # a call has listed the classes, so no other may join
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from these rows alone. A row's weight counts as that many copies."""
@@ -73,8 +74,6 @@ class NaiveBayes(TableEstimator, Classifier):
             table, classes_=merged, class_count_=counts, _is_closed=is_closed, **attributes
         )
         return self
-
-    _is_closed: bool
 
     def _table(self, X: Any, is_first: bool) -> Table:
         raise NotImplementedError

@@ -212,10 +212,10 @@ class MixedNB(_WithCategories, WithNormals):
 
     def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
         found = super()._statistics(table, batch, n_classes)
-        return found._replace(moments=self._normal_moments(table, batch, n_classes))
+        return self._normal_statistics(table, batch, n_classes)._replace(sums=found.sums)
 
     def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
-        attributes = self._normal_attributes(found.moments, before)
+        attributes = self._normal_attributes(found, before)
         attributes |= self._category_attributes(table, found, len(counts), before)
         return attributes | self._prior_attributes(counts)
 

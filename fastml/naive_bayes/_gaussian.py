@@ -19,22 +19,23 @@ class WithNormals(NaiveBayes):
     theta_: Array
     var_: Array
     _moments: Array
+    _levels: Array | None = None  # a saved model may lack them
     _varies: Array
 
-    def _normal_moments(self, table: Table, batch: Batch, n_classes: int) -> Array:
+    def _normal_statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
         sums = bayes.moments(table.X, batch, n_classes)
         sums[:, :, list(table.books)] = 0
-        return sums
+        return Statistics(moments=sums, levels=bayes.levels(table.X, batch.weights))
 
-    def _normal_attributes(self, sums: Array, before: Any) -> dict[str, Any]:
+    def _normal_attributes(self, found: Statistics, before: Any) -> dict[str, Any]:
         if before:
-            sums = bayes.pooled(np.stack([[*map(before, self._moments)], sums], axis=1))
-        means, variances, added, varies = bayes.normals(sums, self.var_smoothing)
+            earlier = Statistics((), np.array([*map(before, self._moments)]), self._levels)
+            found = earlier.merge(found._replace(sums=()))
+        steps = np.zeros(1) if found.levels is None else bayes.steps_between(found.levels)
+        means, variances, added, varies = bayes.normals(found.moments, steps, self.var_smoothing)
         variances[np.isnan(means)] = np.nan
-        return {"theta_": means, "var_": variances, "epsilon_": added} | {
-            "_moments": sums,
-            "_varies": varies,
-        }
+        kept = {"_moments": found.moments, "_levels": found.levels, "_varies": varies}
+        return {"theta_": means, "var_": variances, "epsilon_": added} | kept
 
     def _normal_scores(self, X: Array, is_whole: bool) -> Array:
         # A constant column says nothing of the class, and its huge terms would drown the others.
@@ -82,13 +83,20 @@ class GaussianNB(WithNormals):
         return number_table(X, None if is_first else self)
 
     def _statistics(self, table: Table, batch: Batch, n_classes: int) -> Statistics:
-        return Statistics(moments=self._normal_moments(table, batch, n_classes))
+        return self._normal_statistics(table, batch, n_classes)
 
     def _learn(self, table: Table, found: Statistics, counts: Array, before: Any) -> dict[str, Any]:
         shares = priors(self.priors, "priors", counts)
         if self.priors is not None and not np.isclose(np.asarray(self.priors).sum(), 1):
             raise ValueError("The sum of the priors should be 1.")
-        return {"class_prior_": shares} | self._normal_attributes(found.moments, before)
+        attributes = self._normal_attributes(found, before)
+        are_tiny = ~np.isnan(found.levels[1]) & (abs(attributes["theta_"][0]) < 1e-130)
+        if are_tiny.any() and not attributes["_varies"].any():
+            raise ValueError(
+                f"Column {are_tiny.argmax()} of X varies by less than 1e-150, which underflows "
+                "when squared, and no column varies more. Multiply X by a large number."
+            )
+        return {"class_prior_": shares} | attributes
 
     def _log_priors(self) -> Array:
         with np.errstate(divide="ignore"):
