@@ -49,6 +49,9 @@ def test_gaussians_of_distant_clumps(wrap, dtype, offset, rng):
 def test_large_matrices_and_tiny_arguments(rng):
     X, Y = rng.normal(size=(900, 9)), rng.normal(size=(1100, 9))
     assert_allclose(pairwise.rbf_kernel(X, Y), theirs.rbf_kernel(X, Y), 1e-12)
+    for A, B in (np.asfortranarray(X), Y), (Y, pd.DataFrame(X)), (sp.csr_array(X), Y):
+        assert_allclose(pairwise.linear_kernel(A, B), A @ np.array(B).T, atol=1e-12)
+    assert_allclose(pairwise.rbf_kernel(Y, X), theirs.rbf_kernel(Y, X), 1e-12)
     for gamma in 1e-18, 1e-3, 1e6:
         wanted = np.tanh(gamma * abs(X) @ abs(Y.T))
         assert_allclose(pairwise.sigmoid_kernel(abs(X), abs(Y), gamma, 0), wanted, 1e-13)
@@ -74,6 +77,8 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             pairwise.rbf_kernel(X, **arguments)
+    with pytest.raises(ValueError, match=r"NaN .* row 1, column 'a'"):
+        pairwise.linear_kernel(X.where(X != 2))
     with pytest.raises(MemoryError, match="kernel matrix"):
         pairwise.rbf_kernel(np.zeros((2_000_000, 1)))
 

@@ -35,7 +35,7 @@ def check_matrix(
     `if_missing` is the remedy to name on meeting NaN, or None to allow it. The result shares
     memory with the input where it can. Without `scan`, dense values are not looked at: a caller
     that finds its sums out of range calls again, to name the cell. With `keep_csc`, CSC stays so,
-    and with `keep_fortran` so do floats in Fortran order that need no scan.
+    and with `keep_fortran` so do floats in Fortran order.
     """
     frame = None
     if not isinstance(data, np.ndarray):
@@ -45,7 +45,8 @@ def check_matrix(
     X = as_numbers(data if frame is None else frames.numbers(frame, name), name)
     check_shape(X.shape, name, least_rows)
     dtype = X.dtype if keep_bytes and X.dtype in _BYTES else _float_type(X.dtype)
-    if keep_fortran and not scan and X.dtype == dtype and X.flags.f_contiguous and X.flags.aligned:
+    is_kept = keep_fortran and X.dtype in _FLOATS and X.flags.f_contiguous and X.flags.aligned
+    if is_kept and (not scan or _first_bad(X.T.reshape(-1), if_missing) is None):
         return X
     X = contiguous(X, dtype)
     if scan and dtype in _FLOATS and (at := _first_bad(X.reshape(-1), if_missing)) is not None:

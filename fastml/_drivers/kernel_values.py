@@ -1,7 +1,6 @@
 """Kernel functions on a fixed set of rows, dense or sparse."""
 
 import functools
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from fastml._kernels.terms import PRODUCT, SQUARE
 from fastml._kernels.tile import BATCH
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros, require_memory
-from fastml._runtime.pool import blocks, checkpoint, run_all, run_blocks
+from fastml._runtime.pool import checkpoint, run_blocks
 from fastml._runtime.vector import MOST_LANES, lanes_of
 
 _KINDS = {
@@ -207,24 +206,3 @@ class Gram:
             kernel_values.add_sums(job, expansion, out[None], block.start)
 
         run_blocks(work, len(which), self.cost * len(chosen), MOST_LANES)
-
-
-def kernel_matrix(X: Any, Y: Any, kernel: Kernel) -> Array:
-    """Return the values of each row of X with each row of Y."""
-    dtype = np.result_type(X.dtype, Y.dtype)
-    shape = X.shape[0], Y.shape[0]
-    require_memory(shape[0] * shape[1] * dtype.itemsize, f"A kernel matrix of shape {shape}")
-    source = Gram(X, kernel, dtype)
-    if dtype == np.float32 and not source.rounding() < 1e-5:
-        return kernel_matrix(X.astype(np.float64), Y, kernel).astype(dtype)
-    probes, out = source.rows if Y is X else source.prepare(Y), np.empty(shape, dtype)
-
-    def work(part: tuple[slice, slice]) -> None:
-        rows, which = (np.arange(each.start, each.stop) for each in part)
-        kernel_values.fill(source.job(rows, probes, which), rows, out, part[1].start)
-
-    # Pieces are tall enough to pay for packing their probes, and else as wide as they can be.
-    tall = blocks(shape[0], source.cost * shape[1], 8 * BATCH)
-    wide = blocks(shape[1], source.cost * tall[0].stop, 4 * MOST_LANES)
-    run_all(work, list(itertools.product(tall, wide)))
-    return out

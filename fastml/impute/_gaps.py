@@ -40,7 +40,7 @@ class Coded(NamedTuple):
 
 def is_plainly_numeric(X: Any) -> bool:
     if (frame := frames.as_frame(X)) is not None:
-        return all(dtype.is_numeric() for dtype in frame.schema.values())
+        return frames.holds_numbers(frame)
     return frames.is_sparse(X) or getattr(X, "dtype", np.dtype(object)).kind in "biuf"
 
 

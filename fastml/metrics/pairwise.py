@@ -20,7 +20,7 @@ def linear_kernel(X: Any, Y: Any = None, dense_output: bool = True) -> Any:
     With `dense_output=False`, two sparse matrices give a sparse one.
     """
     params.BOOLEAN.check("dense_output", dense_output)
-    X, Y = _checked(X, Y)
+    X, Y = _checked(X, Y, keep_fortran=not (frames.is_sparse(X) or frames.is_sparse(Y)))
     if frames.is_sparse(X) and frames.is_sparse(Y) and not dense_output:
         return X @ Y.T
     return _matrix(X, Y, "linear", 1, 0, 1)
@@ -92,19 +92,20 @@ def pairwise_kernels(
         return _BY_NAME[metric](X, Y, **kwds)
 
 
-def _checked(X: Any, Y: Any) -> tuple[Any, Any]:
+def _checked(X: Any, Y: Any, **options: Any) -> tuple[Any, Any]:
     if Y is None or Y is X:
-        X = check_matrix(X)
+        X = check_matrix(X, **options)
         return X, X
     columns.check_names(*(frames.column_names(frames.as_frame(each)) for each in (X, Y)))
-    X, Y = check_matrix(X), check_matrix(Y, "Y")
+    X, Y = check_matrix(X, **options), check_matrix(Y, "Y", **options)
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"Incompatible dimension: X has {X.shape[1]} columns and Y {Y.shape[1]}.")
     return X, Y
 
 
 def _matrix(X: Any, Y: Any, name: str, gamma: float | None, coef0: float, degree: int) -> Array:
-    from fastml._drivers.kernel_values import Kernel, kernel_matrix
+    from fastml._drivers.kernel_matrix import kernel_matrix
+    from fastml._drivers.kernel_values import Kernel
 
     (params.finite(0) | params.NONE).check("gamma", gamma)
     params.finite().check("coef0", coef0)
