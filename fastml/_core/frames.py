@@ -38,7 +38,8 @@ def column_names(frame: Any) -> list[str] | None:
 def holds_numbers(frame: Any) -> bool:
     """narwhals is slow to read the types of many columns, so pandas and Polars are asked first."""
     if frame.implementation.is_polars():
-        return all(dtype.is_numeric() for dtype in frame.to_native().dtypes)
+        kinds = {type(dtype): dtype for dtype in frame.to_native().dtypes}
+        return all(dtype.is_numeric() for dtype in kinds.values())
     return _is_plain_pandas(frame) or all(dtype.is_numeric() for dtype in frame.schema.values())
 
 

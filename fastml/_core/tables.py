@@ -60,16 +60,16 @@ class TableEstimator(Estimator):
             table.names, table.X.shape[1], _books=table.books, _kinds=table.kinds, **attributes
         )
 
-    def _read(self, X: Any) -> Any:
-        """Encode rows as those of `fit` were."""
+    def _read(self, X: Any, **options: bool) -> Any:
+        """Encode rows as those of `fit` were. The options go to the check of plain numbers."""
         self._check_fitted()
         X = X if (frame := frames.as_frame(X)) is None else frame
         if not self._books and _holds_numbers(X) and not set(self._kinds.values()) - {NOTHING}:
-            return self._read_numbers(X)
+            return self._read_numbers(X, **options)
         return _encode(self._like_fit(X), self._books, self._kinds, None)
 
-    def _read_numbers(self, X: Any) -> Any:
-        return self._check_like_fit(X, if_missing=None, keep_bytes=True)
+    def _read_numbers(self, X: Any, **options: bool) -> Any:
+        return self._check_like_fit(X, if_missing=None, keep_bytes=True, **options)
 
     def _decoded(self, coded: Array) -> Array:
         """Undo the encoding. The result holds objects unless all its values are numbers."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._drivers.block_sums import sum_blocks
-from fastml._drivers.linear import sparse_block
+from fastml._drivers.linear import padded, sparse_block
 from fastml._drivers.mapped import is_mapped
 from fastml._drivers.parts import add_places
 from fastml._kernels import bayes
@@ -138,7 +138,7 @@ def _raised(variances: Array, steps: Array, widest: Array) -> Array:
 def normal_scores(X: Array, means: Array, variances: Array, is_used: Array, priors: Array) -> Array:
     """Return the log-priors plus the log densities of the columns that are used."""
     n_classes, width = len(priors), X.shape[1]
-    table = aligned_zeros((3, n_classes, -(-width // DOUBLES) * DOUBLES), np.float64)
+    table = aligned_zeros((3, n_classes, padded(width, DOUBLES)), np.float64)
     own = means, (2 * variances) ** -0.5, -0.5 * np.log(2 * math.pi * variances)
     np.copyto(table[:, :, :width], own, where=is_used)
     require_memory(8 * len(X) * n_classes, "The scores of these rows")
@@ -196,20 +196,20 @@ def category_counts(X: Array, batch: Batch, n_classes: int, sizes: dict[int, int
     return np.split(counts.T, starts[1:], axis=1)[:-1]
 
 
-def category_scores(X: Array, logs: dict[int, Array], n_classes: int) -> Array:
-    """Return the sums of logs[column][class, code]."""
+def category_scores(X: Array, logs: dict[int, Array], priors: Array) -> Array:
+    """Return the log-priors plus the sums of logs[column][class, code]."""
     columns, starts = _layout({column: own.shape[1] for column, own in logs.items()})
     if not ((columns >= 0) & (columns < X.shape[1])).all():
         raise ValueError(f"The model has categories for columns that X, of {X.shape[1]}, lacks.")
-    table = np.zeros((starts[-1], -(-n_classes // DOUBLES) * DOUBLES))
-    table[:, :n_classes] = np.hstack([np.empty((n_classes, 0)), *logs.values()]).T.clip(LEAST_LOG)
-    require_memory(8 * len(X) * table.shape[1], "The scores of these rows")
+    n_classes = len(priors)
+    table = np.zeros((starts[-1] + 1, padded(n_classes, DOUBLES)))
+    table[:, :n_classes] = np.column_stack([*logs.values(), priors]).T
+    table[:-1] = table[:-1].clip(LEAST_LOG)
+    require_memory(8 * len(X) * n_classes, "The scores of these rows")
     out = np.empty((len(X), n_classes))
 
     def fill(rows: slice) -> None:
-        sums = np.empty((rows.stop - rows.start, table.shape[1]))
-        bayes.code_scores(X[rows], columns, starts, table, sums)
-        out[rows] = sums[:, :n_classes]
+        bayes.code_scores(X[rows], columns, starts, table, np.empty(table.shape[1]), out[rows])
 
     run_blocks(fill, len(X), 5 + len(logs) * (1 + n_classes / 8))
     return out

@@ -115,14 +115,21 @@ def count_codes(X: Array, batch: Batch, columns: Array, starts: Array, counts: O
 
 
 @kernel
-def code_scores(X: Array, columns: Array, starts: Array, logs: Array, out: Output) -> None:
-    """`logs` is laid out as those counts, with padded rows. A code past the last adds nothing."""
+def code_scores(
+    X: Array, columns: Array, starts: Array, logs: Array, row: Output, out: Output
+) -> None:
+    """`logs` is laid out as those counts, with padded rows and the log-priors as one more.
+
+    `row` is as wide as those. A code past the last adds nothing.
+    """
     width = logs.shape[1]
     for i in range(len(X)):
         for first in range(0, width, DOUBLES):
-            total = zero_doubles()
+            total = load_doubles(logs, (len(logs) - 1) * width + first)
             for j in range(len(columns)):
                 at = starts[j] + X[i, unsigned(columns[j])]
                 if starts[j] <= at < starts[j + 1]:
                     total = total + load_doubles(logs, int(at) * width + first)
-            store(out, i * width + first, total)
+            store(row, first, total)
+        for code in range(out.shape[1]):
+            out[i, code] = row[code]

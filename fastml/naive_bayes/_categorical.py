@@ -67,9 +67,9 @@ class _WithCategories(Smoothed):
     def _all_categories(self, seen: list, least: int) -> list:
         return seen
 
-    def _category_scores(self, X: Array) -> Array:
+    def _category_scores(self, X: Array, log_priors: Array) -> Array:
         logs = {j: self.feature_log_prob_[j][:, : len(book)] for j, book in self._books.items()}
-        return bayes.category_scores(X, logs, len(self.classes_))
+        return bayes.category_scores(X, logs, log_priors)
 
     def _draw_categories(self, coded: Array, codes: Array, rng: "np.random.Generator") -> Any:
         """Fill in the categorical columns, and return the rows in the user's own values."""
@@ -150,7 +150,7 @@ class CategoricalNB(_WithCategories):
 
     def _scores(self, X: Any, is_whole: bool) -> Array:
         refuse_sparse(X, self)
-        return self._category_scores(self._read(X)) + self.class_log_prior_
+        return self._category_scores(self._read(X), self.class_log_prior_)
 
     def _draw(self, codes: Array, rng: "np.random.Generator") -> Any:
         return self._draw_categories(np.full((len(codes), self.n_features_in_), np.nan), codes, rng)
@@ -222,7 +222,10 @@ class MixedNB(_WithCategories, WithNormals):
     def _scores(self, X: Any, is_whole: bool) -> Array:
         refuse_sparse(X, self)
         rows = self._read(X)
-        return self._normal_scores(rows, is_whole) + self._category_scores(rows)
+        scores = self._normal_scores(rows, is_whole)
+        if self._books:
+            scores += self._category_scores(rows, np.zeros(len(self.classes_)))
+        return scores
 
     def _draw(self, codes: Array, rng: "np.random.Generator") -> Any:
         return self._draw_categories(self._draw_normals(codes, rng), codes, rng)

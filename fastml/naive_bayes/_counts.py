@@ -11,6 +11,7 @@ from fastml._core.tables import Table, number_table
 from fastml._drivers import bayes, linear
 from fastml._drivers.bayes import Statistics
 from fastml._kernels.bayes import Batch
+from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
@@ -126,12 +127,18 @@ class MultinomialNB(_Linear):
         logs = bayes.log_shares(sums, self._alpha(sums.shape[1]))
         return {"feature_count_": sums, "feature_log_prob_": logs} | self._prior_attributes(counts)
 
+    def _scores(self, X: Any, is_whole: bool) -> Array:
+        """A gap, a bad value or a share of 0 shows in the scores, and only then is X searched."""
+        self._check_fitted()
+        by_column = len(self.classes_) <= linear.MOST_BY_COLUMN
+        rows = self._read_numbers(X, scan=False, keep_fortran=by_column)
+        scores = linear.scores(rows, self.feature_log_prob_, self.class_log_prior_)
+        is_suspect = count_outside(scores.reshape(-1), 1e100, 1)
+        return super()._scores(X, is_whole) if is_suspect else scores
+
     def _scores_of(self, X: Any) -> Array:
-        scores = linear.scores(X, self.feature_log_prob_, self.class_log_prior_)
-        if not np.isfinite(scores).all():  # X has gaps, or a share is 0
-            logs = self.feature_log_prob_.clip(bayes.LEAST_LOG)
-            scores = linear.scores(_filled(X), logs, self.class_log_prior_)
-        return scores
+        logs = self.feature_log_prob_.clip(bayes.LEAST_LOG)
+        return linear.scores(_filled(X), logs, self.class_log_prior_)
 
     def score_samples(self, X: Any) -> Array:
         """Return log p(x), given each row's total. A low one marks an outlier."""
