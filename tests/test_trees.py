@@ -156,6 +156,23 @@ def test_sparse_rows_give_the_same_tree(criterion, seed, max_features, least_row
     assert_array_equal(model.apply(sp.csr_array(X)), wanted[1])
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize(("n_rows", "width"), [(30_000, 4), (6000, 150)])
+def test_rows_end_alike_in_any_layout_and_block(wrap, n_rows, width, rng):
+    X = rng.integers(-2, 3, (n_rows, width)) * 1.0
+    X[n_rows // 2 :: 3, 1] = np.nan
+    model = DecisionTreeRegressor(random_state=0).fit(X[-200:], np.nansum(X[-200:, :3], axis=1))
+    tree, nodes = model.tree_, np.zeros(n_rows, int)
+    for _ in range(tree.max_depth):
+        values = X[np.arange(n_rows), tree.feature[nodes]]
+        is_left = (values <= tree.threshold[nodes]) | np.isnan(values) & tree.missing_go_to_left[
+            nodes
+        ]
+        children = np.where(is_left, tree.children_left[nodes], tree.children_right[nodes])
+        nodes = np.where(children < 0, nodes, children)
+    assert_array_equal(model.apply(wrap(X)), nodes)
+
+
 @pytest.mark.parametrize("cls", [DecisionTreeClassifier, ID3Classifier])
 @pytest.mark.parametrize("criterion", ["entropy", "gain_ratio"])
 def test_a_tree_that_threads_share_is_the_one_grown_in_one_piece(cls, criterion, rng):

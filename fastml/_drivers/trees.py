@@ -4,7 +4,7 @@ Only leaves keep statistics. Those of the other nodes follow from them (tree_sum
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from fastml._kernels import descend, tree_layout
 from fastml._kernels.checks import count_outside
 from fastml._kernels.descend import Cells, Forest, MarkedCells, Nodes, Task
-from fastml._kernels.sparse import as_csr
+from fastml._kernels.sparse import Csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import WORTH_A_THREAD, run_all, run_with_progress, slices
@@ -25,6 +25,9 @@ _STEP_COST = 2
 _BLOCK_VALUES = 2**21
 _SPARSE_BATCH = 112
 _WORTH_MARKING = 256
+
+# Does a task for some rows, which lie in a block.
+_Walker = Callable[[slice, Array, Task], None]
 
 
 class Tree(NamedTuple):
@@ -55,6 +58,12 @@ def _end_to_end(parts: Sequence[Array]) -> Array:
     return np.concatenate([part.view(np.uint8) for part in parts]).view(NODE)
 
 
+def _as_forest(joined: Tree, starts: Array) -> Forest:
+    views = (joined.nodes.view(dtype) for dtype in (np.float64, np.int64, np.int32))
+    nodes = Nodes._make((*views, joined.rules, joined.members))
+    return Forest(starts, nodes, joined.slots, joined.values)
+
+
 class Trees:
     """Trees laid end to end.
 
@@ -67,9 +76,7 @@ class Trees:
     ) -> None:
         self.joined, self.starts, self.n_columns = joined, starts, n_columns
         self.edges, self.uses_logs = edges, uses_logs
-        views = (joined.nodes.view(dtype) for dtype in (np.float64, np.int64, np.int32))
-        nodes = Nodes._make((*views, joined.rules, joined.members))
-        self.forest = Forest(starts, nodes, joined.slots, joined.values)
+        self.forest = _as_forest(joined, starts)
         self._last_rule = joined.rules.max()
         self._row_cost = _STEP_COST * (len(joined.nodes) // len(self) + 8).bit_length() * len(self)
 
@@ -157,33 +164,74 @@ class Trees:
         values[:, sets] = np.nan
         return MarkedCells(values.reshape(-1), marks.reshape(-1))
 
+    def _is_plain(self, values: Array, n_rows: int) -> int:
+        """Whether the quicker steps will do. They do not pay for a search of long rows."""
+        may_be = self._last_rule <= tree_layout.MISSING_RIGHT
+        pays = len(values) <= 4 * self._row_cost * n_rows
+        return int(may_be and pays and not count_outside(values, np.inf, 1))
+
+    def _dense_walker(self, X: Array) -> _Walker:
+        """X is in C or Fortran order."""
+        n_rows, width = X.shape
+        if not X.flags.c_contiguous:
+            by_column = X.T.reshape(-1)
+            whole = Cells(by_column, n_rows, self._is_plain(by_column, n_rows))
+            return lambda _, rows, task: descend.descend_dense(whole, 1, 0, rows, self.forest, task)
+        has_lists = self._last_rule >= tree_layout.SET_LISTED
+        marks_pay = not has_lists and n_rows >= _WORTH_MARKING and len(self) >= 2 * width
+
+        def walk(block: slice, rows: Array, task: Task) -> None:
+            values = X[block].reshape(-1)
+            plain = self._is_plain(values, block.stop - block.start)
+            cells = self._marked(X[block]) if marks_pay and not plain else Cells(values, 1, plain)
+            descend.descend_dense(cells, width, block.start, rows, self.forest, task)
+
+        return walk
+
+    @functools.cached_property
+    def _on_tested_columns(self) -> tuple[Forest, Array, int]:
+        """The trees on renumbered columns, each column's new number, and how many there are.
+
+        All that no node tests become column 0, so a batch of wide sparse rows is small when dense.
+        """
+        nodes, is_tested = _end_to_end([self.joined.nodes]), np.zeros(self.n_columns, bool)
+        is_tested[nodes["column"]] = True
+        tested, numbers = np.flatnonzero(is_tested), np.zeros(self.n_columns, np.int32)
+        numbers[tested] = 1 + np.arange(len(tested))
+        nodes["column"] = numbers[nodes["column"]]
+        return (
+            _as_forest(self.joined._replace(nodes=nodes), self.starts),
+            numbers,
+            len(tested) + 1,
+        )
+
+    def _sparse_walker(self, X: Any) -> _Walker:
+        forest, numbers, width = self._on_tested_columns
+
+        def walk(block: slice, rows: Array, task: Task) -> None:
+            starts = X.indptr[block.start : block.stop + 1].astype(np.int64)
+            entries, count = slice(starts[0], starts[-1]), len(starts) - 1
+            part = Csr(starts - starts[0], numbers.take(X.indices[entries]), X.data[entries])
+            size = min(2 * _BLOCK_VALUES // width + 1, _SPARSE_BATCH, count)
+            dense, is_plain = np.zeros(width * size, X.dtype), self._is_plain(part.values, count)
+            descend.descend_sparse(part, block.start, dense, size, is_plain, rows, forest, task)
+
+        return walk
+
     def _descend(
         self, X: Any, is_chosen: Array | None, action: int, totals: Array, ends: Array
     ) -> None:
         (n_rows, width), is_dense = X.shape, isinstance(X, np.ndarray)
         if width != self.n_columns:
             raise ValueError(f"X has {width} columns, and the trees know of {self.n_columns}.")
-        has_only_thresholds = self._last_rule <= tree_layout.MISSING_RIGHT
-        has_lists = self._last_rule >= tree_layout.SET_LISTED
-        marks_pay = not has_lists and n_rows >= _WORTH_MARKING and len(self) >= 2 * width
+        walk = self._dense_walker(X) if is_dense else self._sparse_walker(X)
 
         def work(block: slice) -> None:
-            first, stop = block.start, block.stop
-            rows = np.arange(first, stop)
-            rows = rows if is_chosen is None else rows[is_chosen[block]]
-            values = X[block].reshape(-1) if is_dense else X.data[X.indptr[first] : X.indptr[stop]]
-            is_plain = int(has_only_thresholds and not count_outside(values, np.inf, 1))
+            rows = np.arange(block.start, block.stop)
             task = Task(action, self.edges, totals, ends, np.empty(descend.BATCH_SHAPE, np.int32))
-            if is_dense:
-                is_marked = marks_pay and not is_plain
-                cells = self._marked(X[block]) if is_marked else Cells(values, 1, is_plain)
-                descend.descend_dense(cells, width, first, rows, self.forest, task)
-            else:
-                size = min(2 * _BLOCK_VALUES // width + 1, _SPARSE_BATCH, stop - first)
-                dense = np.zeros(size * width, X.dtype)
-                descend.descend_sparse(as_csr(X), dense, size, is_plain, rows, self.forest, task)
+            walk(block, rows if is_chosen is None else rows[is_chosen[block]], task)
 
-        stored = width if is_dense else X.nnz // n_rows + 1
+        stored = min(width, 4 * self._row_cost) if is_dense else X.nnz // n_rows + 1
         row_cost = self._row_cost + stored / 2
         if n_rows * row_cost < WORTH_A_THREAD:
             work(slice(0, n_rows))

@@ -270,27 +270,38 @@ def descend_dense(
 
 @kernel
 def descend_sparse(
-    X: Csr, dense: Output, size: int, is_plain: int, rows: Array, forest: Forest, task: Task
+    X: Csr,
+    origin: int,
+    dense: Output,
+    size: int,
+    is_plain: int,
+    rows: Array,
+    forest: Forest,
+    task: Task,
 ) -> None:
-    """`dense` is zeros, for columns x `size` rows. Rows at one node then read one cache line."""
+    """`dense` is zeros, for columns x `size` rows. Rows at one node then read one cache line.
+
+    X begins with row `origin`.
+    """
+    cells, first = Cells(dense, size, is_plain), 0
     for i in range(size):
         task.batch[_OFFSETS, i] = i
-    first = 0
     while first < len(rows):
         some = rows[first : first + size]
-        _scatter(X, some, True, size, dense)
+        _scatter(X, origin, some, True, size, dense)
         for tree in range(len(forest.starts) - 1):
-            _descend(Cells(dense, size, is_plain), len(some), forest, tree, task.batch)
+            _descend(cells, len(some), forest, tree, task.batch)
             _record(forest, tree, some, task)
-        _scatter(X, some, False, size, dense)
+        _scatter(X, origin, some, False, size, dense)
         first += size
 
 
 @helper
-def _scatter(X: Csr, rows: Array, is_shown: bool, stride: int, dense: Output) -> None:
+def _scatter(X: Csr, origin: int, rows: Array, is_shown: bool, stride: int, dense: Output) -> None:
     for i in range(len(rows)):
-        for at in range(X.starts[rows[i]], X.starts[rows[i] + 1]):
-            dense[X.columns[at] * stride + i] = X.values[at] if is_shown else 0.0
+        for at in range(X.starts[rows[i] - origin], X.starts[rows[i] - origin + 1]):
+            entry = unsigned(at)
+            dense[unsigned(X.columns[entry] * stride + i)] = X.values[entry] if is_shown else 0.0
 
 
 @kernel

@@ -109,8 +109,7 @@ class TreeModel(TableEstimator):
 
     def _means(self, X: Any) -> Array:
         """Return the mean over the trees of the values at which the rows end."""
-        rows = self._read(X)
-        return self._trees.totals(rows)
+        raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in _DERIVED}

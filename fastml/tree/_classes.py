@@ -84,9 +84,13 @@ class SingleTree(TreeModel):
         whole = self.__sklearn_clone__().set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         return PruningPath(*cost_path(whole._trees))
 
+    def _means(self, X: Any) -> Array:
+        rows = self._read(X, keep_fortran=True)  # one tree reads too few cells to pay for a copy
+        return self._trees.totals(rows)
+
     def apply(self, X: Any) -> Array:
         """Return the number of the node at which each row ends."""
-        rows = self._read(X)
+        rows = self._read(X, keep_fortran=True)
         return self._trees.ends(rows)[0].astype(np.intp)
 
     def decision_path(self, X: Any) -> Any:
