@@ -96,7 +96,9 @@ def _checked(X: Any, Y: Any, **options: Any) -> tuple[Any, Any]:
     if Y is None or Y is X:
         X = check_matrix(X, **options)
         return X, X
-    columns.check_names(*(frames.column_names(frames.as_frame(each)) for each in (X, Y)))
+    found = frames.as_frame(X), frames.as_frame(Y)  # once, since that takes 0.1 ms
+    columns.check_names(*map(frames.column_names, found))
+    X, Y = (each if frame is None else frame for each, frame in zip((X, Y), found, strict=True))
     X, Y = check_matrix(X, **options), check_matrix(Y, "Y", **options)
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"Incompatible dimension: X has {X.shape[1]} columns and Y {Y.shape[1]}.")
