@@ -104,7 +104,7 @@ def _train(job: Job, state: State, settings: Settings, rng: "np.random.Generator
         costs, converged = run.epochs(rows, seeds[model], advance)
         return run.finish(), run.n_steps, costs, converged
 
-    cost = len(rows) * linear.row_cost(job.X, 1) * min(settings.max_epochs, 10)
+    cost = len(rows) * 3 * linear.row_cost(job.X, 1) * min(settings.max_epochs, 10)
     with progress_bar("fit", settings.max_epochs * len(models), settings.verbose) as advance:
         found = run_all(fit_one, models) if cost > WORTH_A_THREAD else list(map(fit_one, models))
     fields, n_steps, costs, converged = zip(*found, strict=True)

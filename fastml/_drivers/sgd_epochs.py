@@ -11,7 +11,8 @@ import numpy as np
 from fastml._drivers.linear import padded
 from fastml._drivers.sgd_columns import Columns
 from fastml._kernels import sgd, sgd_batches
-from fastml._kernels.sgd_batches import DECAY, STEP, Schedule
+from fastml._kernels.sgd_batches import STEP, Schedule
+from fastml._kernels.shuffling import shuffle
 from fastml._kernels.sparse import as_csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
@@ -81,7 +82,8 @@ class Run:
         self.batch_rows = (_DENSE_BATCH if self.is_dense else _SPARSE_BATCH) // self.per_row + 1
         self.batches: dict[int, Any] = {}
         self.steps = columns.step_sizes() if settings.schedule == "auto" else np.ones(self.width)
-        self.shares, self.sized_until = np.where(columns.shares > 0, columns.shares, np.inf), 0.0
+        (self.sizes if self.is_dense else self.sizes.T)[STEP, self.width] = settings.has_intercept
+        self.sized_until = 0.0
 
     def _move_origin(self, sign: int) -> None:
         self.table[:2, self.width] += sign * np.einsum(
@@ -94,16 +96,13 @@ class Run:
         return self.table[: self.n_kept, : self.width + 1]
 
     def _set_sizes(self, n_rows: int) -> None:
-        settings, steps, t = self.settings, self.steps, self.n_steps + n_rows / 2
+        settings, t, damping = self.settings, self.n_steps + n_rows / 2, 0.0
         if settings.schedule == "auto":
             # Where the penalty's curvature leads, a rate above 2 / (l2 t) adds nothing but noise.
-            rate = self.schedule.rate / math.sqrt(self.schedule.start + t)
-            steps = steps / (1 + steps * (rate * settings.l2 * t / 2))
-        per_visit = steps / self.shares
-        sizes = self.sizes if self.is_dense else self.sizes.T
-        sizes[STEP, : self.width], sizes[STEP, self.width] = steps, settings.has_intercept
-        sizes[DECAY, : self.width] = settings.l2 * per_visit
-        self.model.taxes[: self.width], self.sized_until = settings.l1 * per_visit, 1.5 * t
+            damping = self.schedule.rate / math.sqrt(self.schedule.start + t) * settings.l2 * t / 2
+        numbers = damping, float(settings.l2), float(settings.l1), int(self.is_dense)
+        sgd.set_sizes(self.steps, self.columns.shares, *numbers, self.sizes, self.model.taxes)
+        self.sized_until = 1.5 * t
 
     def _new_batch(self, n_rows: int, n_entries: int) -> Any:
         X, facts, centres = self.job.X, np.empty((n_rows, 4)), self.columns.centres
@@ -167,7 +166,7 @@ class Run:
         settings, coef = self.settings, self.model.coef[: self.width]
         for first in range(0, len(order) * settings.shuffle, _MOST_SHUFFLED):
             own_seed = seed * (2 * int(self.n_steps + first) + 1) % 2**63
-            sgd.shuffle(order, first, min(first + _MOST_SHUFFLED, len(order)), own_seed)
+            shuffle(order, first, min(first + _MOST_SHUFFLED, len(order)), own_seed)
         if self.n_steps + len(order) / 2 > self.sized_until:
             self._set_sizes(len(order))
         loss = self._mean_loss(order, self.schedule)

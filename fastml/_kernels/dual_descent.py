@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fastml._kernels.margin_loss import SQUARE_WIDTH, Loss
 from fastml._kernels.margin_rows import AHEAD, Rows
+from fastml._kernels.shuffling import shuffle
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Output
 from fastml._runtime.vector import maximum, minimum, prefetch
@@ -37,7 +36,7 @@ def descend(rows: Rows, loss: Loss, state: Descent, tol: float, visits: int) -> 
     while visits > 0:
         first, n_active = counts[POSITION], counts[N_ACTIVE]
         if first == 0:
-            counts[SEED] = _shuffle(order[:n_active], counts[SEED])
+            counts[SEED] = shuffle(order, 1, n_active, counts[SEED])
             counts[N_KEPT], sums[GAP], sums[WORST] = 0, 0, 0
         stop, n_kept = minimum(first + visits, n_active), counts[N_KEPT]
         for k in range(first, stop):
@@ -87,14 +86,3 @@ def _visit(rows: Rows, loss: Loss, state: Descent, i: int) -> bool:
     sums[DUAL] += cost * (gain - loss.epsilon * (abs(moved) - abs(share)))
     sums[WORST] = maximum(sums[WORST], abs(change) * curvature)
     return True
-
-
-@helper
-def _shuffle(order: Output, seed: int) -> int:
-    """Fisher and Yates's shuffle, on the upper half of Knuth's linear congruential generator."""
-    state = np.uint64(seed)
-    for k in range(1, len(order)):
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        other = (state >> np.uint64(32)) * np.uint64(k + 1) >> np.uint64(32)
-        order[k], order[other] = order[other], order[k]
-    return int(np.int64(state))

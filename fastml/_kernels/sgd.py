@@ -2,9 +2,17 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from fastml._kernels.sgd_batches import LENGTH, RATE, TARGET, WEIGHT, Dense, Schedule, prepare
+from fastml._kernels.sgd_batches import (
+    DECAY,
+    LENGTH,
+    RATE,
+    STEP,
+    TARGET,
+    WEIGHT,
+    Dense,
+    Schedule,
+    prepare,
+)
 from fastml._kernels.sgd_losses import loss_and_slope
 from fastml._kernels.sparse import Csr
 from fastml._runtime.kernel import kernel
@@ -13,7 +21,6 @@ from fastml._runtime.vector import fma, maximum, minimum, select, unsigned
 
 # The weight of a column's non-zero values, their sums about an anchor, and that anchor.
 MASS, SUM, SQUARES, ANCHOR = range(4)
-_MULTIPLIER, _INCREMENT, _HALF = map(np.uint64, (6364136223846793005, 1442695040888963407, 32))
 
 
 class Rule(NamedTuple):
@@ -95,13 +102,25 @@ def prepare_and_descend(
 
 
 @kernel
-def shuffle(order: Output, first: int, last: int, seed: int) -> None:
-    """Take these steps of Fisher and Yates's shuffle, with Knuth's 64-bit generator."""
-    state = unsigned(seed)
-    for i in range(first, last):
-        state = state * _MULTIPLIER + _INCREMENT
-        j = ((state >> _HALF) * unsigned(i + 1)) >> _HALF
-        order[unsigned(i)], order[j] = order[j], order[unsigned(i)]
+def set_sizes(
+    steps: Array,
+    shares: Array,
+    damping: float,
+    l2: float,
+    l1: float,
+    is_dense: int,
+    sizes: Output,
+    taxes: Output,
+) -> None:
+    """Set each column's step size, and its penalties for each row that it is in."""
+    for j in range(len(steps)):
+        step = steps[j] / (1 + steps[j] * damping)
+        per_visit = step / shares[j] if shares[j] > 0 else 0.0
+        taxes[j] = l1 * per_visit
+        if is_dense:
+            sizes[STEP, j], sizes[DECAY, j] = step, l2 * per_visit
+        else:
+            sizes[j, STEP], sizes[j, DECAY] = step, l2 * per_visit
 
 
 @kernel
