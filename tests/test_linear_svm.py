@@ -116,6 +116,15 @@ def test_raw_columns(loss, route, wrap, rng):
 
 
 @every_loss
+def test_a_few_wide_rows_far_from_zero(loss, monkeypatch, rng):
+    X = (100 + 20 * rng.normal(size=(15, 200))).repeat(2, axis=0)
+    y = targets(loss, X, rng)
+    found = objective(make(loss).fit(X, y), X, y)
+    monkeypatch.setattr(linear_svm, "_MOST_COPIED", 0)  # one unknown for each column
+    assert_allclose(found, objective(make(loss).fit(X, y), X, y), 5e-6)
+
+
+@every_loss
 def test_collinear_constant_and_duplicated_data(loss, route, rng):
     X = rng.normal(size=(40, 2)).repeat(5, axis=0)
     y = targets(loss, X, rng)

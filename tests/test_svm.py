@@ -268,7 +268,7 @@ def test_hard_margin_is_the_widest():
     assert_allclose(functional, [1, 1, 2.5, 1, 3.5])
     assert_allclose(geometric, [2, 2, 5, 2, 7])
     assert_allclose(model.margins(X[:1], ["yes"]).geometric, -2)
-    with pytest.raises(ValueError, match="'maybe', which fit did not see"):
+    with pytest.raises(ValueError, match="'maybe'] of y are not in the classes"):
         model.margins(X[:1], ["maybe"])
 
 

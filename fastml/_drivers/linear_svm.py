@@ -30,6 +30,8 @@ _TALL = 10
 _STRICT_PASSES, _MOST_SLACK = 20, 100
 # Up to so many rows times squared columns, plain loops beat calls from Python.
 _SMALL = 1.5e7
+# The most values in rows that are copied to find a basis of them.
+_MOST_COPIED = 1 << 23
 
 
 class Settings(NamedTuple):
@@ -101,6 +103,19 @@ def _suits_descent(design: Design, loss: Loss) -> bool:
     return design.n_columns > _NARROW and not (loss.is_squared and _is_tall(design))
 
 
+def _suits_span(design: Design, loss: Loss) -> bool:
+    """Whether Newton's method should take as many unknowns as rows, and not one for each column."""
+    n_rows, n_columns = design.n_rows, design.n_columns
+    if not design.is_dense or n_rows * n_columns > _MOST_COPIED:
+        return False
+    # Conjugate gradients serve a squared loss well, so there the basis must save more.
+    if loss.is_squared:
+        is_wide = 3 * n_rows < n_columns <= MOST_FACTORED_COLUMNS
+    else:
+        is_wide = n_rows < min(0.7 * n_columns, MOST_FACTORED_COLUMNS)
+    return is_wide and design.can_rotate
+
+
 def _solve(
     design: Design, loss: Loss, targets: Array, costs: Array, settings: Settings, weights: Array
 ) -> tuple[int, bool]:
@@ -119,9 +134,14 @@ def _solve(
         if is_done:
             return n_passes, True
     with blas.one_thread():
-        return Newton(design.centred, loss, targets, costs, scaling).solve(
-            weights, shares, tol, max_iter
-        )
+        if not _suits_span(design, loss):
+            newton = Newton(design.centred, loss, targets, costs, scaling)
+            return newton.solve(weights, shares, tol, max_iter)
+        narrow, basis = design.in_own_span
+        own = np.append(weights[:-1] @ basis, weights[-1])
+        result = Newton(narrow, loss, targets, costs, scaling).solve(own, shares, tol, max_iter)
+        weights[:-1], weights[-1] = basis @ own[:-1], own[-1]
+        return result
 
 
 def _descend(
@@ -141,8 +161,9 @@ def _descend(
     state = dual_descent.Descent(table, order, weights, counts, sums, settings.intercept_scaling**2)
     # What Newton's method costs, in passes of its own and in nanoseconds of Python.
     passes, fixed = min(design.n_columns / 10, 60), 600_000
-    if design.n_columns <= MOST_FACTORED_COLUMNS:
-        fixed += 6 * int(solve_cost(design.n_columns))
+    n_unknowns = design.n_rows if _suits_span(design, loss) else design.n_columns
+    if n_unknowns <= MOST_FACTORED_COLUMNS:
+        fixed += 6 * int(solve_cost(n_unknowns))
     visit = 20 + design.row_cost
     left = int((passes * len(order) + fixed / visit) * (1 if loss.is_squared else 4))
     left, is_done, n_passes = min(left, settings.max_iter * len(order)), False, 0

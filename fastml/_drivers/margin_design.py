@@ -16,6 +16,8 @@ from fastml._runtime.pool import run_blocks
 
 # A column whose values lie this many times their range from 0 is centred.
 _FAR = 30
+# A column that is so many times the usual one would drown the others.
+_UNEVEN = 1000
 
 
 def solve_cost(size: int) -> float:
@@ -56,6 +58,22 @@ class Design:
         centre = np.where(is_far, low, 0)
         moved = X - centre if self.is_dense else moments.shifted(X, centre)
         return Design(moved, centre.astype(np.float64))
+
+    @functools.cached_property
+    def can_rotate(self) -> bool:
+        """Whether mixing the dense columns would leave each of them its digits."""
+        sizes = np.maximum(self.X.max(axis=0), -self.X.min(axis=0)).astype(np.float64)
+        is_even = sizes.any() and sizes.max() < _UNEVEN * np.median(sizes[sizes > 0])
+        return bool(is_even) and not self.centred.centre.any()
+
+    @functools.cached_property
+    def in_own_span(self) -> tuple["Design", Array]:
+        """Dense rows in an orthonormal basis of their span, and that basis.
+
+        Weights outside the span would only add to the penalty.
+        """
+        basis, upper = np.linalg.qr(self.X.T.astype(np.float64))
+        return Design(upper.T.copy()), basis
 
     def multiply(self, weights: Array, out: Array) -> None:
         coef, intercept = weights[None, : self.n_columns], weights[self.n_columns :]

@@ -273,10 +273,7 @@ class SVC(KernelMachine, Classifier):
         self._check_fitted()
         decisions = self._by_pairs(X, np.transpose, len(self.intercept_))
         labels = targets.single_output(targets.check_labels(y, len(decisions), "SVC"))
-        targets.check_same_kind(self.classes_, labels)
-        codes = np.searchsorted(self.classes_, labels).clip(max=len(self.classes_) - 1)
-        if len(unseen := labels[self.classes_[codes] != labels]):
-            raise ValueError(f"y has the label {unseen[:1].tolist()[0]!r}, which fit did not see.")
+        codes = targets.known_codes(labels, self.classes_)
         pairs = pair_numbers(len(self.classes_))[codes]
         signs = np.where(np.arange(pairs.shape[1]) < codes[:, None], -1, 1)
         functional = signs * np.take_along_axis(decisions, pairs, axis=1)
