@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import params, targets
-from fastml._core.matrices import as_numbers
+from fastml._core.matrices import as_numbers, name_bad_value
 from fastml._core.roles import Classifier
 from fastml._drivers import linear
 from fastml._runtime.kinds import Array
@@ -175,8 +175,12 @@ class LinearDiscriminantAnalysis(Classifier, Projection):
         return len(self.explained_variance_ratio_)
 
     def _scores(self, X: Any) -> tuple[Array, Any]:
-        X = self._check_like_fit(X)
-        return linear.scores(X, self.coef_, self._offsets, centre=self.xbar_), X.dtype
+        self._check_fitted()
+        by_column = len(self.coef_) <= linear.MOST_BY_COLUMN
+        rows = self._check_like_fit(X, scan=False, keep_fortran=by_column)
+        scores = linear.scores(rows, self.coef_, self._offsets, centre=self.xbar_)
+        name_bad_value(X, scores)
+        return scores, rows.dtype
 
     def decision_function(self, X: Any) -> Array:
         """Return each class's log-probability up to a constant, or for two their difference."""
@@ -186,7 +190,7 @@ class LinearDiscriminantAnalysis(Classifier, Projection):
     def predict(self, X: Any) -> Array:
         """Return the likeliest class of each row."""
         scores, _ = self._scores(X)
-        return self.classes_.take(scores[:, 0] > 0 if len(self.coef_) == 1 else scores.argmax(1))
+        return self.classes_.take(linear.best_classes(scores))
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class."""

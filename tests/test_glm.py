@@ -122,6 +122,22 @@ def test_more_columns_than_a_hessian_can_hold(k, l1_ratio, centred, wrap, rng):
     assert_optimal(model.fit(wrap(X), y), X, y, 2e-3)
 
 
+@pytest.mark.parametrize(("k", "centred"), [(2, True), (2, False), (3, True)])
+def test_wide_rows_under_a_weak_penalty_take_few_steps(k, centred, rng):
+    X = 100 * rng.random((60, 8)) @ rng.random((8, 900)) + 10 * rng.random((60, 900))
+    y, weights = np.arange(60) % k, rng.integers(1, 4, 60)
+    model = LogisticRegression(fit_intercept=centred).fit(X, y, weights)
+    centre = X.mean(0) * centred
+    basis = np.linalg.qr((X - centre).T)[0]
+    exact = LogisticRegression(fit_intercept=centred, solver="newton").fit(
+        (X - centre) @ basis, y, weights
+    )
+    assert_allclose(
+        model.decision_function(X), exact.decision_function((X - centre) @ basis), atol=5e-3
+    )
+    assert len(model.cost_history_) < 80
+
+
 @pytest.mark.parametrize("k", [2, 3])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {1: 4}])
 def test_the_objective_is_scikit_learns(class_weight, k, rng):
@@ -156,11 +172,19 @@ def test_separable_classes(k, rng):
     assert LogisticRegression().fit(X * 1e9, y).score(X * 1e9, y) == 1
 
 
+def test_a_class_that_is_soon_certain_does_not_end_the_fit(rng):
+    X, y = 30 * rng.normal(size=(12, 600)), np.minimum(np.arange(12) // 2, 2)
+    sparse, dense = (LogisticRegression().fit(form, y) for form in (sp.csr_array(X), X))
+    assert_allclose(sparse.cost_history_[-1], dense.cost_history_[-1], 1e-4)
+
+
 def test_dependent_columns_and_a_class_without_weight(rng):
     X = rng.normal(size=(300, 2))
     y = classes_of(X, 3, rng)
     wide = np.c_[X, X[:, 0] * 3, np.full(300, 0.1)]
-    got = LogisticRegression(C=np.inf).fit(wide, y, y < 2).predict_proba(wide)
+    model = LogisticRegression(C=np.inf).fit(wide, y, y < 2)
+    assert_allclose(model.coef_[:, 0], 3 * model.coef_[:, 2], atol=1e-4)  # a tie is shared evenly
+    got = model.predict_proba(wide)
     wanted = LogisticRegression(C=np.inf).fit(X[y < 2], y[y < 2]).predict_proba(X)
     assert_allclose(got[:, :2], wanted, atol=1e-6)
 

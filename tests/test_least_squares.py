@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from fastml._drivers import linear
 from fastml.exceptions import ConvergenceWarning
 from fastml.linear_model import LinearRegression, Ridge
 
@@ -80,7 +81,7 @@ def test_the_hardest_polynomials(x, degree, noise, wrap, rng):
 @either_storage
 @pytest.mark.parametrize("centred", [True, False])
 @pytest.mark.parametrize("alpha", [0, 3.0])
-@pytest.mark.parametrize("shape", [(50, 6), (5000, 9), (8, 20), (60, 400), (1, 3)])
+@pytest.mark.parametrize("shape", [(50, 6), (5000, 9), (8, 20), (120, 170), (1, 3)])
 @pytest.mark.parametrize("is_dependent", [False, True])
 def test_the_least_norm_solution(shape, alpha, centred, is_dependent, wrap, rng):
     X, Y = rng.normal(1, 2, shape), rng.normal(size=(shape[0], 2))
@@ -228,6 +229,17 @@ def test_rows_in_fortran_order_are_scored_and_checked(shape, rng):
     X[4, 2] = np.nan
     with pytest.raises(ValueError, match="row 4, column 2"):
         model.predict(X)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5])
+def test_few_columns_about_a_centre_and_the_best_of_few_scores(width, rng):
+    X, coef = rng.integers(3, size=(70, width)) + 1e15, rng.integers(3, size=(2, width))
+    for rows in X, np.asfortranarray(X):
+        scores = linear.scores(rows, coef, [1, 2], centre=X[0])
+        assert (scores == (X - X[0]) @ coef.T + [1, 2]).all()
+    X[X.min() == X] = -np.inf
+    assert (linear.best_columns(X) == X.argmax(1)).all()
 
 
 def test_many_wide_rows(rng):

@@ -16,6 +16,8 @@ MOST_ROWS = 2**31 - 2
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 _WORTH_TILES = 100_000
+# A sum beyond this may come from a value that X must not hold.
+_SUSPECT = 1e100
 FILL_GAPS = "Fill in or drop the missing values."
 
 
@@ -54,6 +56,12 @@ def check_matrix(
         label = column if frame is None else frame.columns[column]
         raise _bad_value(name, X[row, column], row, label, if_missing)
     return X
+
+
+def name_bad_value(data: Any, sums: Array) -> None:
+    """X is read once, unchecked, and searched for a bad value only if sums over it call for it."""
+    if count_outside(sums.reshape(-1), _SUSPECT, 1):
+        check_matrix(data)
 
 
 def as_numbers(data: Any, name: str) -> Array:

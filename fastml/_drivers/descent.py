@@ -10,7 +10,8 @@ import numpy as np
 
 from fastml._drivers import linear
 from fastml._drivers.block_sums import sum_blocks
-from fastml._drivers.least_squares import Data, Solution, completed
+from fastml._drivers.least_squares import Solution, completed
+from fastml._drivers.least_squares_rows import Data
 from fastml._drivers.moments import centring, column_moments
 from fastml._drivers.normal_equations import Totals
 from fastml._runtime.kinds import Array

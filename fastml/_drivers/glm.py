@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._drivers import glm_curvature, glm_steps
+from fastml._drivers import glm_curvature, glm_steps, glm_wide
 from fastml._drivers.families import Dirichlet
 from fastml._drivers.glm_curvature import Detail
 from fastml._drivers.glm_problem import Objective, Point, Problem
@@ -58,11 +58,13 @@ class _Guide:
         for_a_pass = self.pass_cost / whole.cost_per_row
         self.n_drawn = max(6 * size, min(30 * size, 2 * for_a_pass), for_a_pass / 3)
         self.taxes = glm_steps.taxes_of(problem) if problem.model.l1 else None
-        fits = size**2 <= _MOST_FACTORS, size * problem.shape[1] <= _MOST_FACTORS
         self.choices = [scaling]
-        if solver != "gd" and fits[1] and self.taxes is None:
-            self.choices += [blocks] * (problem.shape[0] > 1 or solver == "lbfgs")
-        if solver == "newton" or (solver == "auto" and fits[0]):
+        if solver != "gd" and self.taxes is None:
+            if by_rows := glm_wide.by_rows(problem, _MOST_FACTORS):
+                self.choices = [by_rows] if by_rows.is_needed else [scaling, by_rows]
+            elif size * problem.shape[1] <= _MOST_FACTORS:
+                self.choices += [blocks] * (problem.shape[0] > 1 or solver == "lbfgs")
+        if solver == "newton" or (solver == "auto" and size**2 <= _MOST_FACTORS):
             is_cheap = whole.cost(self.n_drawn) < 3 * self.pass_cost + 10 * _CHEAP
             self.choices = [whole] if is_cheap or solver == "newton" else [*self.choices, whole]
         self.whole, self.detail = whole, self.choices[0]
@@ -79,7 +81,9 @@ class _Guide:
         """Return a step from the point that was evaluated last. A gain of `enough` ends the fit."""
         if not self.spent or self.solver == "newton" or self.is_small:
             step = self._fresh_step(point, self.detail)
-        elif self.has_misled:
+        elif self.has_misled and (
+            not self.is_exact or self.whole.cost(np.inf) < 10 * self.spent_since
+        ):
             self.n_drawn *= 3
             step = self._fresh_step(point, self.detail)
         else:
@@ -104,8 +108,8 @@ class _Guide:
         return self._step(point)
 
     def learn(self, before: Point, after: Point, step: Step, n_passes: int) -> None:
-        self.spent += n_passes * self.pass_cost
-        self.spent_since += n_passes * self.pass_cost
+        cost = n_passes * self.pass_cost + self.detail.cost_per_step
+        self.spent, self.spent_since = self.spent + cost, self.spent_since + cost
         self.gained_since += before.objective - after.objective
         self.last_gain, self.has_misled = step.gain, self.is_newton and n_passes > 2
         if self.taxes is None or not self.is_newton:
@@ -131,9 +135,12 @@ class _Guide:
             is_slow = slowness > 0.1 and gain * min(slowness, 1) ** n_steps > enough
             return best if is_slow else None
         cost = best.cost(self.n_drawn)
+        is_stale = self.gained_since > 0.02 * abs(point.objective)
         if not self.is_newton:
-            return best if self.spent_since >= max(3 * cost, self.spent / 2) else None
-        if self.gained_since > 0.02 * abs(point.objective):  # it has gone stale
+            is_urgent = is_stale and isinstance(best, glm_wide.ByRows)
+            wait = 2 * cost if is_urgent else max(3 * cost, self.spent / 2)
+            return best if self.spent_since >= wait else None
+        if is_stale:
             return best if cost <= 3 * self.spent_since else None
         if slowness > 0.1 and best.cost(3 * self.n_drawn) <= self.spent_since * (
             1 if self.taxes is None else 3
@@ -203,8 +210,8 @@ def minimise(
     problem: Objective, settings: Settings, start: Array | None, noise: float = 0.0
 ) -> Fit:
     """Steps that gain no more than `noise` times the objective are not worth taking."""
-    guide = _Guide(problem, settings.solver)
     null_objective, slopes = problem.null_fit()
+    guide = _Guide(problem, settings.solver)
     if start is None and settings.solver == "auto" and not noise and isinstance(problem, Problem):
         assert slopes is not None
         start = _from_a_sample(problem, settings, slopes, guide)
@@ -294,7 +301,7 @@ def _first_point(problem: Objective, start: Array | None, null_objective: float)
 def _regressed_scores(problem: Problem) -> Array:
     """Return the least-squares fit to the scores of the targets, drawn halfway to their mean."""
     from fastml._drivers import descent
-    from fastml._drivers.least_squares import Data
+    from fastml._drivers.least_squares_rows import Data
 
     (X, y, weights, offsets), likelihood = problem.sample, problem.model.likelihood
     assert isinstance(likelihood, OneScore)

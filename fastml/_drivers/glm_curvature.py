@@ -7,10 +7,10 @@ a sample, drawn by each row's share of the curvature.
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastml._drivers import linear
 from fastml._drivers.block_sums import sum_blocks
@@ -25,6 +25,10 @@ from fastml._runtime.pool import run_all
 Inverse = Callable[[Array], Array]
 # A smaller share of the largest curvature is rounding.
 _SINGULAR = 1e-14
+# A class whose chances all round to 0 or 1 would else take a step too long to search along.
+_LEAST_CURVATURE = 1e-20
+# Along a tie the gradient is rounding, which this curvature is too large to amplify.
+_TIE_CURVATURE = 1e-4
 # The Python around one matrix of cross-products, in nanoseconds.
 _CALL_COST = 60_000
 
@@ -39,6 +43,7 @@ def own_curvatures(problem: Problem) -> Array:
     else:
         found = stiffness * (1 - 2 * state) + (state * stiffness).sum(axis=1, keepdims=True)
     found *= state
+    np.maximum(found, _LEAST_CURVATURE, out=found)
     found *= problem.sample.weights[:, None]
     return found
 
@@ -146,31 +151,52 @@ def inverse_of(
     if exact and (is_singular or not scales.all()):
         return exact()
     if is_singular:
-        root = _singular_root(matrix, period)
-        return lambda g: (root @ (g.ravel() @ root)).reshape(g.shape)
-    return lambda g: (scales * lapack.dpotrs(lower, scales * g.ravel(), lower=True)[0]).reshape(
-        g.shape
-    )
+        return _singular_inverse(matrix, period)
+    return lambda g: (scales * solved(lower, scales * g.ravel())).reshape(g.shape)
 
 
-def _singular_root(matrix: Array, period: int) -> Array:
-    """Return a root of an inverse under which steps stay out of the ties between columns.
+def solved(lower: Array, vector: Array) -> Array:
+    """Solve by a Cholesky factor. LAPACK's routine is made for many vectors, and slow on one."""
+    return blas.dtrsv(lower, blas.dtrsv(lower, vector, lower=True), lower=True, trans=True)
+
+
+def _singular_inverse(matrix: Array, period: int) -> Inverse:
+    """Return an inverse under which steps stay out of the ties between columns.
 
     Columns are centred first, so that the origin does not decide which tied solution is reached.
     """
-    centring: Array = np.eye(len(matrix))
+    size, means = len(matrix), np.zeros(period or len(matrix))
     if period:
-        sums = matrix.reshape(-1, period, len(matrix) // period, period)[:, -1].trace(0, 0, 1)
-        block = np.eye(period)
-        block[-1, :-1] = -sums[:-1] / max(sums[-1], 1e-300)
-        centring = np.kron(np.eye(len(matrix) // period), block)
-    centred = centring.T @ matrix @ centring
-    varies = centred.diagonal() > 100 * _SINGULAR * matrix.diagonal()
-    scaled, scales = _scaled(centred * varies * varies[:, None])
-    values, vectors = np.linalg.eigh(scaled)
-    # Along a tie the gradient is rounding, which this curvature is too large to amplify.
-    values[values < _SINGULAR * values[-1]] = 1e-4
-    return centring @ (scales[:, None] * vectors / np.sqrt(values))
+        sums = matrix.reshape(-1, period, size // period, period)[:, -1].trace(0, 0, 1)
+        means[:-1] = sums[:-1] / max(sums[-1], 1e-300)
+
+    def centre(rows: Array) -> Array:
+        blocks = rows.reshape(-1, len(means))
+        return (blocks - blocks[:, -1:] * means).reshape(rows.shape)
+
+    centred = centre(centre(matrix).T)
+    is_flat = centred.diagonal() <= 100 * _SINGULAR * matrix.diagonal()
+    centred[is_flat], centred[:, is_flat] = 0, 0
+    scaled, scales = _scaled(centred)
+    least = max(4 * _SINGULAR, size * np.finfo(float).eps)
+    upper, order, rank, _ = lapack.dpstrf(scaled.T, least, overwrite_a=True)
+    # The matrix is span' diag(pivots^2) span, and pivoting has left `span` well conditioned.
+    pivots, order = upper.diagonal()[:rank].copy(), order - 1
+    span = np.triu(upper[:rank]) / pivots[:, None]
+    overlaps = span @ span.T
+    np.fill_diagonal(overlaps, overlaps.diagonal() * (1 + _SINGULAR))
+    lower = lapack.dpotrf(overlaps.T, lower=True, clean=False, overwrite_a=True)[0]
+
+    def inverse(gradient: Array) -> Array:
+        slopes, step = (scales * centre(gradient.ravel()))[order], np.empty(size)
+        along = solved(lower, span @ slopes)
+        within = solved(lower, along / pivots**2) - along / _TIE_CURVATURE
+        step[order] = within @ span + slopes / _TIE_CURVATURE
+        blocks = (scales * step).reshape(-1, len(means))
+        blocks[:, -1] -= blocks @ means
+        return blocks.reshape(gradient.shape)
+
+    return inverse
 
 
 def whole(problem: Objective, n_drawn: float) -> Inverse:
@@ -243,17 +269,24 @@ def diagonal(problem: Objective, n_drawn: float) -> Inverse:
     return inverse
 
 
-class Detail(NamedTuple):
+@dataclass(eq=False)
+class Detail:
     """A way to the inverse Hessian, and its cost in nanoseconds."""
 
     build: Callable[[Objective, float], Inverse]
     fixed_cost: float
     cost_per_row: float
     most_rows: float  # that a sample could draw
-    least_scale: float  # it cannot truly be too large by more than the inverse of this
+    # It cannot truly be too large by more than the inverse of this. None takes it as it is.
+    least_scale: float | None
+    cost_per_step: float = 0.0  # of using it, where that is more than a pass
 
     def cost(self, n_drawn: float) -> float:
         return self.fixed_cost + self.cost_per_row * min(n_drawn, self.most_rows)
+
+
+def factoring_cost(side: float) -> float:
+    return side**2 * (5 + side / 120)
 
 
 def details(problem: Objective) -> tuple[Detail, Detail, Detail]:
@@ -262,8 +295,7 @@ def details(problem: Objective) -> tuple[Detail, Detail, Detail]:
     size, per_row = n_scores * width, problem.product_cost
 
     def dense(build: Callable, n_products: int, n_matrices: int) -> Detail:
-        side = size / n_matrices
-        factoring = n_matrices * side**2 * (5 + side / 120)
+        factoring = n_matrices * factoring_cost(size / n_matrices)
         fixed = n_products * (_CALL_COST + 4 * width**2 + 2 * n_rows) + factoring
         return Detail(build, fixed, per_row, n_rows * n_products, 0.5 / n_matrices)
 

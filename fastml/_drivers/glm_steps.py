@@ -29,7 +29,7 @@ class Memory:
     With a length of zero, the latest pair still sets the scale, as Barzilai and Borwein do.
     """
 
-    def __init__(self, inverse: Inverse, least_scale: float, length: int) -> None:
+    def __init__(self, inverse: Inverse, least_scale: float | None, length: int) -> None:
         self.inverse, self.least_scale, self.length = inverse, least_scale, length
         self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=max(length, 1))
 
@@ -49,12 +49,15 @@ class Memory:
             def inverse(part: Array) -> Array:
                 return self.inverse(_scattered(part, free, gradient.shape)).take(free)
 
-        scale = pairs[-1][2] / np.vdot(pairs[-1][1], inverse(pairs[-1][1])) if pairs else 1.0
+        scale = 1.0
+        if pairs and self.least_scale is not None:
+            _, change, bend = pairs[-1]
+            scale = max(self.least_scale, bend / np.vdot(change, inverse(change)))
         pairs, shares = pairs[: self.length], []
         for move, change, bend in reversed(pairs):
             shares.append(np.vdot(move, vector) / bend)
             vector -= shares[-1] * change
-        vector = max(self.least_scale, scale) * inverse(vector)
+        vector = scale * inverse(vector)
         for (move, change, bend), share in zip(pairs, reversed(shares), strict=True):
             vector += (share - np.vdot(change, vector) / bend) * move
         return vector if free is None else _scattered(vector, free, gradient.shape)

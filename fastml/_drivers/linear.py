@@ -22,7 +22,8 @@ from fastml._runtime.vector import DOUBLES, lanes_of
 _MANY = 3
 # For more vectors than this, rows that are stored by column are worth copying for the tiles.
 MOST_BY_COLUMN = 12
-NO_SQUARES = np.zeros((0, 0))
+_LONG_ROW = 32
+_NO_SQUARES = np.zeros((0, 0))
 
 
 def padded(count: int, multiple: int) -> int:
@@ -38,7 +39,7 @@ def packed_width(width: int, dtype: Any) -> int:
 def row_cost(X: Any, n_vectors: int) -> float:
     """Return the nanoseconds that a row takes in a product with so many vectors."""
     if isinstance(X, np.ndarray):
-        return 3 + X.shape[1] * (0.5 + 0.05 * n_vectors)
+        return min(3, X.shape[1] / 2) + X.shape[1] * (0.5 + 0.05 * n_vectors)
     return 5 + X.nnz / max(X.shape[0], 1) * (1 + 0.2 * n_vectors)
 
 
@@ -57,8 +58,8 @@ def scores(
 ) -> Array:
     """Return (X - centre) @ coef.T + intercept, with one column for each row of `coef`.
 
-    `single` lets many vectors be multiplied in float32, after the centring. Without a centre,
-    X may be in Fortran order.
+    `single` lets many vectors be multiplied in float32, after the centring. X may be in
+    Fortran order.
     """
     n_rows, width = X.shape
     coef, intercept = np.ascontiguousarray(coef, float), np.ascontiguousarray(intercept, float)
@@ -87,10 +88,10 @@ def scorer(
     """Return a function that writes the scores of a block of rows. Arguments are not checked."""
     if not isinstance(X, np.ndarray):
         return _sparse_scorer(X, coef, intercept if centre is None else intercept - coef @ centre)
-    if centre is None and not X.flags.c_contiguous:
-        return _column_scorer(X.T, coef, intercept)
     (n_vectors, width), dtype = coef.shape, np.float32 if single else np.float64
     origin = np.zeros(width) if centre is None else centre
+    if not X.flags.c_contiguous:
+        return _column_scorer(X.T, origin, coef, intercept)
     if n_vectors < _MANY or len(X) * width < 2000:
         return lambda rows, out: linear.dense_dots(X[rows], origin, coef, intercept, out)
     lanes = lanes_of(dtype)
@@ -107,10 +108,12 @@ def scorer(
     return fill
 
 
-def _column_scorer(columns: Array, coef: Array, intercept: Array) -> Callable[[slice, Array], None]:
+def _column_scorer(
+    columns: Array, centre: Array, coef: Array, intercept: Array
+) -> Callable[[slice, Array], None]:
     def fill(rows: slice, out: Array) -> None:
         totals = np.empty((len(coef), 1024))
-        column_dots(columns, rows.start, coef, intercept, totals, out)
+        column_dots(columns, rows.start, centre, coef, intercept, totals, out)
 
     return fill
 
@@ -134,7 +137,7 @@ def weighted_sums(X: Any, rows: slice, factors: Array, centre: Array) -> Array:
     """Return factors.T @ (X[rows] - centre). For sparse rows the centre must be zero."""
     n_vectors, width = factors.shape[1], X.shape[1]
     if n_vectors < _MANY or len(factors) < BATCH:
-        return _add_rows(X, rows, factors, centre, NO_SQUARES)
+        return _add_rows(X, rows, factors, centre, _NO_SQUARES)
     if isinstance(X, np.ndarray):
         packed = aligned_zeros((BATCH, packed_width(width, float)), float)
         copies = np.zeros((BATCH, padded(n_vectors, TILE_COLUMNS)))
@@ -161,6 +164,25 @@ def _add_rows(X: Any, rows: slice, factors: Array, centre: Array, squares: Array
     else:
         linear.add_sparse_rows(sparse_block(X, rows), factors, sums, squares)
     return sums
+
+
+def best_classes(scores: Array) -> Array:
+    """Return the first column with each row's highest score. One column is of the second class."""
+    return (scores[:, 0] > 0).view(np.int8) if scores.shape[1] == 1 else best_columns(scores)
+
+
+def best_columns(scores: Array) -> Array:
+    """Return `scores.argmax(axis=1)` for scores without NaN. NumPy is slow on short rows."""
+    if scores.shape[1] > _LONG_ROW or len(scores) == 1 or not scores.flags.c_contiguous:
+        return scores.argmax(axis=1)
+    best = np.empty(len(scores), np.intp)
+    run_rows(probabilities.find_largest, 1.5 * scores.shape[1], scores, best)
+    return best
+
+
+def exp_in_place(scores: Array) -> None:
+    """Turn flat scores into the means of a log link."""
+    run_rows(probabilities.exp_in_place, 1, scores)
 
 
 def sigmoid_pairs(scores: Array, dtype: Any = np.float64) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastml._drivers import linear
 from fastml._drivers.kd_tree import KDTree
+from fastml._drivers.least_squares_rows import Data, summarise
 from fastml._drivers.results import ALL_VISIBLE
 from fastml._drivers.screening import EUCLIDEAN
 from fastml._kernels import local_sums
@@ -40,11 +41,9 @@ class Rows(NamedTuple):
 def global_slopes(rows: Rows) -> Array:
     from fastml._drivers import least_squares
 
-    data = least_squares.Data(*rows, centred=True)
+    data = Data(*rows, centred=True)
     with blas.one_thread():
-        return least_squares.fit(
-            data, least_squares.summarise(data), np.zeros(rows.Y.shape[1])
-        ).coef.T
+        return least_squares.fit(data, summarise(data), np.zeros(rows.Y.shape[1])).coef.T
 
 
 def merge_copies(rows: Rows) -> Rows:

@@ -37,6 +37,10 @@ _STREAM = 384
 def dense_dots(X: Array, centre: Array, coef: Array, intercept: Array, out: Output) -> None:
     """Set out[i, k] to (X[i] - centre) . coef[k] + intercept[k]."""
     width = X.shape[1]
+    if 0 < width <= 4:
+        for k in range(len(coef)):
+            _narrow_dots(X, centre, coef[k], intercept[k], out, k)
+        return
     whole = width - width % DOUBLES
     for i in range(len(X)):
         for k in range(len(coef)):
@@ -49,6 +53,19 @@ def dense_dots(X: Array, centre: Array, coef: Array, intercept: Array, out: Outp
             for j in range(whole, width):
                 total = fma(X[i, unsigned(j)] - centre[unsigned(j)], coef[k, unsigned(j)], total)
             out[i, k] = total + reduce_sum(totals)
+
+
+@helper
+def _narrow_dots(X: Array, centre: Array, coef: Array, level: float, out: Output, k: int) -> None:
+    """A loop over so few columns would cost more than they do. Those lacking get a weight of 0."""
+    last = X.shape[1] - 1
+    b, c, d = unsigned(minimum(1, last)), unsigned(minimum(2, last)), unsigned(last)
+    weights = coef[0], coef[b] if last > 0 else 0.0, coef[c] if last > 1 else 0.0
+    final, origin = coef[d] if last > 2 else 0.0, (centre[0], centre[b], centre[c], centre[d])
+    for i in range(len(X)):
+        total = fma(X[i, b] - origin[1], weights[1], fma(X[i, 0] - origin[0], weights[0], level))
+        total = fma(X[i, d] - origin[3], final, fma(X[i, c] - origin[2], weights[2], total))
+        out[i, unsigned(k)] = total
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Scores to probabilities."""
+"""Scores to probabilities, means and classes."""
 
 from fastml._kernels.elementary import exp
 from fastml._runtime.kernel import helper, kernel
@@ -7,6 +7,7 @@ from fastml._runtime.vector import (
     DOUBLES,
     Vector,
     load_doubles,
+    lowest_bit,
     maximum,
     minimum,
     select,
@@ -41,6 +42,27 @@ def exponentiate(values: Output, start: int, stop: int) -> None:
         start += DOUBLES
     for at in range(start, stop):
         values[unsigned(at)] = exp(values[unsigned(at)] * 1.0)
+
+
+@kernel
+def exp_in_place(scores: Output) -> None:
+    exponentiate(scores, 0, len(scores))
+
+
+@kernel
+def find_largest(scores: Array, best: Output) -> None:
+    """Set best[i] to the first column with the row's largest score. There may be 64 columns.
+
+    A running choice would compile to branches that cannot be foreseen, so bits mark the columns.
+    """
+    last = scores.shape[1] - 1
+    for i in range(len(scores)):
+        largest, marks = scores[i, last], 1 << last
+        for k in range(last):
+            largest = maximum(largest, scores[i, k])
+        for k in range(last):
+            marks |= (scores[i, k] == largest) << k
+        best[i] = lowest_bit(marks)
 
 
 @helper

@@ -48,8 +48,7 @@ class Projection(Transformer):
         """Return the coordinates of each row."""
         self._check_fitted()
         axes, centre = self._coefficients()
-        by_column = centre is None and len(axes) <= MOST_BY_COLUMN
-        rows = self._check_like_fit(X, scan=False, keep_fortran=by_column)
+        rows = self._check_like_fit(X, scan=False, keep_fortran=len(axes) <= MOST_BY_COLUMN)
         out = coordinates(rows, axes, centre)
         # A bad value shows in the result, which is smaller to search than X.
         if count_outside(out.reshape(-1), 1e100, 1) or not out.size:

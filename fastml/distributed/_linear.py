@@ -10,7 +10,7 @@ from fastml._core import targets
 from fastml._core.matrices import check_matrix
 from fastml._core.roles import as_columns
 from fastml._drivers.glm_problem import Model, Objective, Problem, Sample
-from fastml._drivers.least_squares import Data, SplitData
+from fastml._drivers.least_squares_rows import Data, SplitData
 from fastml._drivers.moments import Moments, moments, shifted
 from fastml._drivers.normal_equations import Totals
 from fastml._drivers.parts import Parts

@@ -7,10 +7,9 @@ import numpy as np
 
 from fastml._core import frames, params, sklearn_bridge, targets
 from fastml._core.estimator import Estimator
-from fastml._core.matrices import check_matrix
+from fastml._core.matrices import name_bad_value
 from fastml._core.roles import Classifier
 from fastml._drivers import linear
-from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
 from fastml.exceptions import ConvergenceWarning
 
@@ -18,14 +17,6 @@ UNIT_INTERVAL = params.Rule("from 0 to 1", lambda v: params.real(0).accepts(v) a
 OPEN_INTERVAL = params.Rule("above 0 and below 1", lambda v: params.SHARE.accepts(v) and v < 1)
 # The intercept of a class that has no weight, which no row may be given.
 NEVER = -1e30
-# A sum beyond this may come from a value that X must not hold.
-_SUSPECT = 1e100
-
-
-def name_bad_value(data: Any, sums: Array) -> None:
-    """X is read once, unchecked, and searched for a bad value only if sums over it call for it."""
-    if count_outside(sums.reshape(-1), _SUSPECT, 1):
-        check_matrix(data)
 
 
 def warn_unconverged(message: str, stacklevel: int = 4) -> None:
@@ -70,11 +61,17 @@ class LinearClassifier(LinearModel, Classifier):
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score."""
         scores = self._scores(X, exact=True)[0]
-        best = (scores[:, 0] > 0).view(np.int8) if scores.shape[1] == 1 else scores.argmax(1)
-        return self.classes_.take(best)
+        return self.classes_.take(linear.best_classes(scores))
 
     def _labels(self, y: Any, n_rows: int) -> Array:
         return targets.single_output(targets.check_labels(y, n_rows, type(self).__name__))
+
+    @staticmethod
+    def _row_weights(sample_weight: Any, class_weight: Any, classes: Array, codes: Array) -> Array:
+        weights = targets.check_weights(sample_weight, len(codes))
+        if class_weight is None:
+            return weights
+        return weights * targets.class_weights(class_weight, classes, codes, weights)[codes]
 
     def _check_several(self, classes: Array) -> None:
         if len(classes) < 2:

@@ -114,7 +114,11 @@ class _Generalized(LikelihoodModel, Regressor):
         link = _resolved(*self._fitted_as)[1]
         if not link:
             return linear.softmax(scores), dtype
-        run_rows(lambda part: np.copyto(part, link.mean(part)), 6, means := scores[:, 0])
+        means = scores.reshape(-1)
+        if link is LINKS["log"]:
+            linear.exp_in_place(means)
+        else:
+            run_rows(lambda part: np.copyto(part, link.mean(part)), 6, means)
         return means, dtype
 
     def predict(self, X: Any, offset: Any = None) -> Array:

@@ -4,18 +4,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import frames, params, targets
-from fastml._core.matrices import as_numbers, check_matrix
+from fastml._core.matrices import as_numbers, check_matrix, name_bad_value
 from fastml._core.roles import as_columns, check_outputs
 from fastml._drivers.histories import sum_histories
 from fastml._runtime import blas
 from fastml._runtime.config import jobs_context
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import slices
-from fastml.linear_model._base import name_bad_value, warn_unconverged
+from fastml.linear_model._base import warn_unconverged
 from fastml.linear_model._gaussian import MANY_COLUMNS, GaussianModel
 
 if TYPE_CHECKING:
-    from fastml._drivers.least_squares import AnyData, Data, Solution
+    from fastml._drivers.least_squares import Solution
+    from fastml._drivers.least_squares_rows import AnyData, Data
     from fastml._drivers.normal_equations import Totals
 
 _SOLVERS = "auto", "gd", "cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
@@ -61,7 +62,7 @@ class _LeastSquares(GaussianModel):
             raise ValueError('solver="gd" cannot keep coefficients positive. Use solver="auto".')
 
     def _fit(self, given: Any, y: Any, sample_weight: Any, is_partial: bool) -> Self:
-        from fastml._drivers.least_squares import Data
+        from fastml._drivers.least_squares_rows import Data
 
         self._check_params()
         goes_on, scan = is_partial and self.__sklearn_is_fitted__(), sample_weight is not None
@@ -133,13 +134,14 @@ class _LeastSquares(GaussianModel):
         self, given: Any, data: "Data", alphas: Array, earlier: "Totals | None", is_partial: bool
     ) -> "Solution":
         from fastml._drivers import descent, least_squares
+        from fastml._drivers.least_squares_rows import summarise
 
         if self._iterates(data.X, is_partial):
             if not frames.is_sparse(data.X):
                 check_matrix(given)
             return descent.fit_rows(data, alphas, self._descent())
         with np.errstate(invalid="ignore", over="ignore"):
-            totals = least_squares.summarise(data, is_final=not is_partial)
+            totals = summarise(data, is_final=not is_partial)
             sizes = totals.squares()
         name_bad_value(given, np.append(sizes, totals.moments.anchors))
         if not np.isfinite(sizes).all():

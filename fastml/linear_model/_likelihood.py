@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastml._core import frames, params
-from fastml._core.matrices import check_matrix
+from fastml._core.matrices import check_matrix, name_bad_value
 from fastml._drivers.families import Bernoulli, Dirichlet, Family, Link, Multinomial
 from fastml._drivers.mapped import is_mapped
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
-from fastml.linear_model._base import LinearModel, name_bad_value, warn_unconverged
+from fastml.linear_model._base import LinearModel, warn_unconverged
 
 if TYPE_CHECKING:
     from fastml._drivers.glm_problem import Model, Problem

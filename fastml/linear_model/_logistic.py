@@ -117,11 +117,7 @@ class LogisticRegression(LikelihoodModel, LinearClassifier):
         rows, names = check_rows(X)
         classes, codes = targets.encode_labels(self._labels(y, rows.shape[0]))
         self._check_several(classes)
-        weights = targets.check_weights(sample_weight, len(codes))
-        if self.class_weight is not None:
-            weights = (
-                weights * targets.class_weights(self.class_weight, classes, codes, weights)[codes]
-            )
+        weights = self._row_weights(sample_weight, self.class_weight, classes, codes)
         sample = rows, self._marks(codes, len(classes)), weights, None
         return self._fit_classes(names, classes, partial(self._problem, X, sample))
 

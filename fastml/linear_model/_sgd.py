@@ -7,10 +7,7 @@ from fastml._core import params, targets
 from fastml._core.roles import Regressor
 from fastml._drivers import linear
 from fastml._runtime.kinds import Array
-from fastml.linear_model._base import (
-    NEVER,
-    LinearClassifier,
-)
+from fastml.linear_model._base import NEVER, LinearClassifier
 from fastml.linear_model._stochastic import RULES, StochasticModel
 
 if TYPE_CHECKING:
@@ -265,11 +262,7 @@ class SGDClassifier(StochasticModel, LinearClassifier):
         inits: tuple,
     ) -> Self:
         self._check_several(classes)
-        weights = targets.check_weights(sample_weight, len(codes))
-        if self.class_weight is not None:
-            weights = (
-                weights * targets.class_weights(self.class_weight, classes, codes, weights)[codes]
-            )
+        weights = self._row_weights(sample_weight, self.class_weight, classes, codes)
         positives = [1.0] if len(classes) == 2 else list(map(float, range(len(classes))))
         found = self._train(X, codes, weights, positives, settings, inits)
         if settings.is_whole and len(classes) > 2:

@@ -9,7 +9,7 @@ from fastml._core.matrices import as_numbers
 from fastml._core.roles import Classifier
 from fastml._core.tables import Table, TableEstimator
 from fastml._drivers.bayes import Statistics
-from fastml._drivers.linear import log_softmax, softmax
+from fastml._drivers.linear import best_columns, log_softmax, softmax
 from fastml._kernels.bayes import Batch
 from fastml._runtime.kinds import Array
 
@@ -98,8 +98,8 @@ class NaiveBayes(TableEstimator, Classifier):
 
     def predict(self, X: Any) -> Array:
         """Return the likeliest class of each row."""
-        best = self._scores(X, False).argmax(1)
-        return self.classes_[best]
+        best = best_columns(self._scores(X, False))
+        return self.classes_.take(best)
 
     def predict_proba(self, X: Any) -> Array:
         """Return p(y | x) for each row and class."""
