@@ -146,14 +146,18 @@ def test_samples_have_the_models_moments(kind, rng):
         assert_allclose(np.cov(X[labels == c].T), matrices(model)[c], 0.05, 0.05)
 
 
-def test_more_columns_than_rows_raise_only_the_missing_variances(rng):
-    X = rng.normal(size=(40, 150))
+@pytest.mark.parametrize(("n", "n_varying"), [(60, 150), (20, 150), (60, 9)])
+def test_more_columns_than_rows_raise_only_the_missing_variances(n, n_varying, rng):
+    X = rng.normal(size=(n, 150)) * rng.uniform(0.5, 50, 150) * (rng.permutation(150) < n_varying)
     model = GaussianMixture().fit(X)
-    scales = np.sqrt(np.minimum(1e-6 * X.var(axis=0), 1e-6))
+    scales = np.sqrt(np.where(X[0], np.minimum(1e-6 * X.var(axis=0), 1e-6), 1e-6))
     wanted = np.linalg.eigvalsh(np.cov((X / scales).T, bias=True)).clip(1)
-    found = np.linalg.eigvalsh(model.covariances_[0] / scales / scales[:, None])
-    assert_allclose(found, wanted, 1e-5)
-    assert_allclose(model.precisions_[0] @ model.covariances_[0], np.eye(150), atol=1e-5)
+    (covariance,), (root,) = model.covariances_, model.precisions_cholesky_
+    assert_allclose(np.linalg.eigvalsh(covariance / scales / scales[:, None]), wanted, 1e-4)
+    assert_allclose(root.T @ covariance @ root, np.eye(150), atol=1e-5)
+    assert_array_equal(root, np.triu(root))
+    lengths = np.linalg.norm(root, axis=1)
+    assert np.abs((model.precisions_[0] - root @ root.T) / lengths / lengths[:, None]).max() < 1e-8
 
 
 def test_a_warm_start_goes_on(rng):

@@ -13,7 +13,7 @@ from fastml._kernels.gram import TILE_COLUMNS
 from fastml._kernels.mixture import BATCH, STRIP
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros, require_memory
-from fastml._runtime.pool import run_blocks
+from fastml._runtime.pool import run_blocks, run_rows, slices
 from fastml._runtime.vector import DOUBLES, MOST_LANES
 
 _NO_LABELS = np.zeros(0, np.int32)
@@ -71,7 +71,12 @@ def _components(model: Mixture) -> mixture.Components:
     else:
         diagonals, precisions = np.einsum("cjj->cj", model.roots), model.precisions
         factors = np.zeros((len(model.roots), padded(width, STRIP), width))
-        factors[:, :width] = model.roots.transpose(0, 2, 1)
+
+        def transpose(block: slice) -> None:
+            for band in slices(block.start, block.stop, 32):
+                factors[:, band, : band.stop] = model.roots[:, : band.stop, band].mT
+
+        run_blocks(transpose, width, len(factors) * width, 32)
     log_peaks = np.log(np.maximum(model.weights, 1e-300)) + np.log(diagonals).sum(axis=1)
     factors, precisions = (np.ascontiguousarray(part, float) for part in (factors, precisions))
     log_peaks -= width * math.log(math.tau) / 2
@@ -131,13 +136,12 @@ def gather(model: Mixture, X: Array, weights: Array, labels: Array = _NO_LABELS)
     total, masses, sums, products = sum_blocks(
         run, len(X), 2 * _row_cost(model), k * height * stride
     )
-    sums = sums[:, :width]
-    shifts = sums / np.where(masses > 0, masses, 1)[:, None]
+    shifts = sums[:, :width] / np.where(masses > 0, masses, 1)[:, None]
     if model.is_diagonal:
-        scatters = np.maximum(products[:, 0, :width] - shifts * sums, 0)
+        scatters = np.maximum(products[:, 0, :width] - shifts * sums[:, :width], 0)
     else:
-        lower = products[:, :width, :width] - shifts[:, :, None] * sums[:, None]
-        scatters = np.where(np.tri(width, dtype=bool), lower, lower.transpose(0, 2, 1))
+        scatters = np.empty((k, width, width))
+        run_rows(mixture.fill_scatters, 2 * width**2, products, sums, shifts, scatters)
     return Statistics(float(total[0]), masses, model.means + shifts, scatters)
 
 

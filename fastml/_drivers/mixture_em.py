@@ -13,21 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._drivers import gaussians
+from fastml._drivers.covariances import factorised
 from fastml._drivers.gaussians import Mixture, Statistics
 from fastml._drivers.kmeans import Space
 from fastml._drivers.lloyd import Settings
 from fastml._drivers.parts import Parts
-from fastml._runtime import blas, pool
+from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.progress import progress_bar
 
 # The floor is this, but within these shares of the column's variance inside the first clusters.
 _FLOOR, _LEAST_SHARE, _MOST_SHARE = 1e-6, 1e-10, 1e-6
-# Above this many columns, the factors of the covariances are most of the work.
-_WIDE = 128
-# A variance of this share of the floor is left out before it is raised.
-_NEGLIGIBLE = 1e-5
 KMEANS = Settings(max_iter=300, tol=1e-4, empty_cluster="farthest", on_sphere=False, verbose=False)
 
 
@@ -119,12 +116,12 @@ def _climb(model: Mixture, rows: Rows, floors: Array, options: Options) -> Fit:
 def _estimate(found: Statistics, options: Options) -> tuple[Array, Array, Array]:
     """Return weights, means and covariances."""
     masses, scatters = found.masses, found.scatters
-    pooled = scatters.sum(axis=0, keepdims=True) / masses.sum()
     if options.kind == "tied":
-        covariances = pooled
+        covariances = scatters.sum(axis=0, keepdims=True) / masses.sum()
     else:
         covariances = (scatters.T / np.where(masses > 0, masses, 1)).T
-        covariances[masses == 0] = pooled
+        if not masses.all():
+            covariances[masses == 0] = scatters.sum(axis=0) / masses.sum()
     if options.kind == "spherical":
         covariances[:] = covariances.mean(axis=1, keepdims=True)
     _diagonals(covariances)[:] += options.ridge or 0
@@ -152,66 +149,7 @@ def _floors_of_kind(floors: Array, options: Options) -> Array:
 
 
 def _regularised(weights: Array, means: Array, covariances: Array, floors: Array) -> Mixture:
-    if covariances.ndim == 2:
-        covariances = np.maximum(covariances, floors)
-        return Mixture(weights, means, covariances, covariances**-0.5, 1 / covariances)
-    if len(floors) > _WIDE:
-        model = Mixture(weights, means, *np.empty((3, *covariances.shape)))
-        pool.run_all(
-            functools.partial(_factorise, covariances, floors, model), range(len(covariances))
-        )
-        return model
-    if not _is_positive(covariances - np.diag(floors)):
-        covariances = np.array([_raised(each, floors) for each in covariances])
-    # The inverse of an upper triangle needs no pivots, so it is as accurate as substitution.
-    roots = np.linalg.inv(np.linalg.cholesky(covariances).transpose(0, 2, 1))
-    return Mixture(weights, means, covariances, roots, roots @ roots.transpose(0, 2, 1))
-
-
-def _factorise(covariances: Array, floors: Array, model: Mixture, c: int) -> None:
-    """Fill in one component's spreads, by routines that know of triangles."""
-    from scipy.linalg import lapack
-
-    with blas.one_thread():  # SciPy has a BLAS of its own
-        model.covariances[c] = _raised(covariances[c], floors)
-        model.roots[c] = lapack.dtrtri(np.linalg.cholesky(model.covariances[c]).T, overwrite_c=1)[0]
-        np.matmul(model.roots[c], model.roots[c].T, out=model.precisions[c])
-
-
-def _is_positive(matrices: Array) -> bool:
-    """Whether they are positive definite, by more than rounding."""
-    try:
-        pivots = np.einsum("...jj->...j", np.linalg.cholesky(matrices)) ** 2
-    except np.linalg.LinAlgError:
-        return False
-    return bool((pivots > 1e-14 * np.einsum("...jj->...j", matrices)).all())
-
-
-def _raised(covariance: Array, floors: Array) -> Array:
-    """Raise the eigenvalues to the floor, or higher if rounding would swallow that."""
-    while not _is_positive(covariance - np.diag(floors)):
-        scales = np.sqrt(floors := np.maximum(floors, 1e-13 * covariance.diagonal()))
-        lifted = _at_least_one(covariance / scales / scales[:, None])
-        if _is_positive(covariance := lifted * scales * scales[:, None]):
-            break
-        floors = floors * 10
-    return covariance
-
-
-def _at_least_one(matrix: Array) -> Array:
-    """Raise the eigenvalues to 1."""
-    if len(matrix) <= _WIDE:
-        values, vectors = np.linalg.eigh(matrix)
-        lifts = vectors * np.sqrt(np.maximum(1 - values, 0))
-        return matrix + lifts @ lifts.T
-    from scipy.linalg import lapack
-
-    # Few rows give a low rank, and then a pivoted Cholesky factor leaves a small eigenproblem.
-    triangle, pivots, rank, _ = lapack.dpstrf(matrix, _NEGLIGIBLE)
-    factor = np.triu(triangle[:rank])[:, np.argsort(pivots)]
-    values, vectors = np.linalg.eigh(factor @ factor.T)
-    excess = (vectors * np.sqrt(1 - 1 / np.maximum(values, 1))).T @ factor
-    return excess.T @ excess + np.eye(len(matrix))
+    return Mixture(weights, means, *factorised(covariances, floors))
 
 
 def _first_statistics(

@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple, cast
 
 from fastml._kernels.elementary import exp, log
-from fastml._kernels.gram import Rows, add_products
+from fastml._kernels.gram import Rows, add_products, mirror
 from fastml._kernels.picking import append_bits
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
@@ -36,6 +36,7 @@ _NEGLIGIBLE = 1e-20
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 _add_products = subroutine(cast(Any, add_products).function)
+_mirror = subroutine(cast(Any, mirror).function)
 
 
 class Components(NamedTuple):
@@ -129,6 +130,17 @@ def add_rows(
             _add_component(
                 model, c, batch, weights[first : first + count], has_gaps, members, totals
             )
+
+
+@kernel
+def fill_scatters(products: Output, sums: Array, shifts: Array, scatters: Output) -> None:
+    """Move lower triangles of products to the means that lie `shifts` away, and mirror them."""
+    for c in range(len(scatters)):
+        for i in range(shifts.shape[1]):
+            row, own_sums, shift = products[c, i], sums[c], shifts[c, i]
+            for j in range(i + 1):
+                row[j] -= shift * own_sums[j]
+        _mirror(products[c], scatters[c])
 
 
 @subroutine
