@@ -9,7 +9,9 @@ import numpy as np
 
 from fastml._drivers import linear, moments
 from fastml._drivers.block_sums import sum_blocks
+from fastml._drivers.screening import pack_panels
 from fastml._kernels import normal_products
+from fastml._kernels.tile import TILE_ROWS
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros, require_memory
@@ -46,17 +48,21 @@ class DenseOperand(NamedTuple):
 
     def normal(self, vectors: Array) -> Array:
         """Return M'M vectors."""
-        X, coef = self.X, np.ascontiguousarray(vectors.T / self.scales)
-        fill = linear.scorer(X, coef, np.zeros(len(coef)), self.centre)
+        X, (width, count) = self.X, vectors.shape
+        panels = pack_panels(vectors.T / self.scales)
+        roots = np.ones(len(X)) if self.weights is None else np.sqrt(self.weights)
 
         def add(rows: slice) -> tuple[Array]:
-            fill(rows, products := np.empty((rows.stop - rows.start, len(coef))))
-            if self.weights is not None:
-                products *= self.weights[rows, None]
-            return (linear.weighted_sums(X, rows, products, self.centre),)
+            totals, packed = aligned_zeros(panels.shape, float), np.empty((TILE_ROWS, width))
+            products = np.empty((TILE_ROWS, panels.shape[2]))
+            scratch = normal_products.Scratch(np.arange(TILE_ROWS), packed, products)
+            normal_products.add_dense_normal(
+                X[rows], self.centre, roots[rows], panels, scratch, totals
+            )
+            return (totals,)
 
-        (sums,) = sum_blocks(add, len(X), 2 * linear.row_cost(X, len(coef)), coef.size)
-        return (sums / self.scales).T
+        (sums,) = sum_blocks(add, len(X), linear.row_cost(X, 2 * count), panels.size)
+        return np.hstack(sums)[:, :count] / self.scales[:, None]
 
     def gram(self) -> Array:
         require_memory(32 * self.shape[1] ** 2, f"The products of {self.shape[1]:,} vectors")
