@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._drivers import principal, singular
+from fastml._kernels.inverse_root import inverse_root
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
 from fastml._runtime.progress import progress_bar
@@ -59,7 +60,8 @@ def factor_analysis(X: Any, weights: Array | None, k: int | None, options: Optio
             starts[0][:, -1] = np.log(noise) * varies
         elif gram is not None and k < varies.sum() and width <= singular.SMALL:
             starts.append(_residual_start(gram / weight, k, varies))
-        runs = [_climb(_Steps(correlate, varies, weight), start, options) for start in starts]
+        step = _Steps(correlate, varies * 1.0, weight, np.eye(k))
+        runs = [_climb(step, start, options) for start in starts]
         # Rounding must not choose between runs that reached the same peak.
         is_better = runs[-1][1][-1] > runs[0][1][-1] + max(options.tol, 1e-6 * unit)
         state, history, converged = runs[-1 if is_better else 0]
@@ -94,25 +96,31 @@ class _Steps(NamedTuple):
     """A state is W with log(psi) as its last column."""
 
     correlate: Callable[[Array], Array]
-    varies: Array
+    variances: Array  # 1, or 0 for a constant column
     weight: float
+    identity: Array
 
     def __call__(self, state: Array) -> tuple[float, Array]:
         """Return the log-likelihood, up to a constant, and the next state."""
-        loadings, noise = state[:, :-1], np.exp(state[:, -1])
-        scaled = loadings / noise[:, None]
-        gains, turn = np.linalg.eigh(loadings.T @ scaled)
-        precisions = 1 + np.maximum(gains, 0)  # of the factors given a row, once they are turned
-        regression = scaled @ (turn / precisions)
-        across = self.correlate(regression)
-        scatter = regression.T @ across
-        misfit = (self.varies / noise).sum() - scatter.diagonal() @ precisions
-        likelihood = -self.weight / 2 * (state[:, -1].sum() + np.log(precisions).sum() + misfit)
+        loadings, log_noise = state[:, :-1], state[:, -1]
+        precisions = np.exp(-log_noise)
+        scaled = loadings * precisions[:, None]
+        root, expansion = np.empty((2, *self.identity.shape))
+        # Given a row, the factors have the covariance root' root.
+        inverse_root(self.identity + loadings.T @ scaled, root)
+        log_determinant = log_noise.sum() - 2 * np.log(root.diagonal()).sum()
+        whitened = scaled @ root.T
+        across = self.correlate(whitened)
+        scatter = whitened.T @ across
+        misfit = self.variances @ precisions - scatter.trace()
+        likelihood = -self.weight / 2 * (log_determinant + misfit)
 
-        values, vectors = np.linalg.eigh(scatter + np.diag(1 / precisions))
-        loadings = across @ ((vectors / np.sqrt(values)) @ (turn @ vectors).T)
+        inverse_root(root.T @ (scatter + self.identity) @ root, expansion)
+        following = np.empty_like(state)
+        loadings = following[:, :-1] = across @ (root @ expansion.T)
         noise = np.maximum(1 - np.einsum("ij,ij->i", loadings, loadings), _LEAST_NOISE)
-        return float(likelihood), np.column_stack([loadings, np.log(noise)])
+        following[:, -1] = np.log(noise)
+        return float(likelihood), following
 
 
 def _climb(step: _Steps, state: Array, options: Options) -> tuple[Array, list[float], bool]:
@@ -122,9 +130,10 @@ def _climb(step: _Steps, state: Array, options: Options) -> tuple[Array, list[fl
         while len(history) < options.max_iter and n_slow < 2:
             plain_likelihood, second = step(first)
             move, bend = first - state, second - 2 * first + state
-            length = min(max(math.sqrt((move**2).sum() / ((bend**2).sum() or 1)), 1), longest)
+            ratio = np.vdot(move, move) / (np.vdot(bend, bend) or 1)
+            length = min(max(math.sqrt(ratio), 1), longest)
             leap = state + 2 * length * move + length**2 * bend
-            leap[:, -1] = np.clip(leap[:, -1], math.log(_LEAST_NOISE), 0)
+            leap[:, -1] = leap[:, -1].clip(math.log(_LEAST_NOISE), 0)
             landing = step(leap)[1]
             best = *step(landing), landing
             longest *= 4 if length == longest else 1
