@@ -27,7 +27,7 @@ METHODS = {"ward": WARD, "centroid": kernels.CENTROID, "median": kernels.MEDIAN}
 # With this few clusters, a round costs more in Python than it saves.
 _FEW = kernels.FEW_LEAVES * LEAF
 # For a few long rows, a table of all distances costs less than the searches.
-_TABLE_ROWS, _TABLE_COLUMNS = 1000, 32
+_TABLE_ROWS, _TABLE_ROWS_A_COLUMN = 1000, 32
 # A round must merge one cluster in this many.
 _LEAST_YIELD = 100
 _VALUES_PER_CALL = 200_000_000
@@ -69,7 +69,7 @@ def centroid_linkage(X: Array, sizes: Array, name: str, advance: Advance) -> Mer
     made = []
     while True:
         n, firsts = len(clusters.sizes), np.empty(0, np.int64)
-        suits_table = n <= _TABLE_ROWS and X.shape[1] >= _TABLE_COLUMNS
+        suits_table = n <= min(_TABLE_ROWS, _TABLE_ROWS_A_COLUMN * X.shape[1])
         if n > _FEW and not suits_table:
             _measure(clusters, method)
             nearest, numbers = clusters.nearest, np.arange(n)
