@@ -9,7 +9,9 @@ import sklearn.cluster
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
+from fastml._drivers.assignment import label_by_screen
 from fastml._drivers.points import DensePoints
 from fastml._drivers.seeding import kmeans_plus_plus
 from fastml.cluster import KMeans
@@ -32,7 +34,7 @@ def blobs(rng, n, d, k):
 @pytest.mark.kernels
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(60, 2, 3), (5000, 3, 7), (2500, 17, 70), (1500, 133, 101)]
+    ("n", "d", "k"), [(61, 2, 3), (7000, 3, 45), (1500, 17, 70), (700, 133, 101)]
 )
 def test_bounds_change_nothing_from_plain_lloyd(style, n, d, k, rng):
     X, weights = STYLES[style](blobs(rng, n, d, 9), rng), rng.uniform(0.1, 2, n)
@@ -58,6 +60,8 @@ def test_every_method_agrees_with_the_fitted_centres(seed, k, d, form, rule):
     X, weights = form(rng.integers(0, 4, (1300, d)) * 1.0), rng.integers(0, 3, 1300)
     model = KMeans(k, random_state=seed, empty_cluster=rule).fit(X, sample_weight=weights)
     table = naive.distances(X, model.cluster_centers_).T
+    if not sp.issparse(X):  # the route of larger batches
+        assert_array_equal(label_by_screen(X, np.float64(model.cluster_centers_)), model.labels_)
     for labels in model.labels_, model.predict(X):
         assert_allclose(table[np.arange(1300), labels], table.min(1), 1e-12, 1e-12)
     assert_allclose(model.transform(X), table, 1e-6, 1e-6)
@@ -68,6 +72,7 @@ def test_every_method_agrees_with_the_fitted_centres(seed, k, d, form, rule):
 
 @pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("tol", [0, 1e-4])
+@threadpool_limits.wrap(1, "openmp")  # whose threads spin while other tests need the cores
 def test_same_run_as_scikit_learn(wrap, tol, rng):
     X, init = blobs(rng, 4000, 6, 5), rng.normal(size=(12, 6))
     init[0] = 100  # starts empty
@@ -77,6 +82,27 @@ def test_same_run_as_scikit_learn(wrap, tol, rng):
     assert_array_equal(ours.labels_, theirs.labels_)
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, 1e-9, 1e-12)
     assert ours.n_iter_ == theirs.n_iter_
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("order", "CF")
+def test_predict_reads_rows_as_they_are_stored(order, rng):
+    X = np.array(rng.integers(0, 3, (203, 9)), float, order=order)  # with many ties
+    model = KMeans(11).fit(X)
+    model.cluster_centers_ = X[:11].copy()
+    assert_array_equal(model.predict(X), ((X[:, None] - X[:11]) ** 2).sum(2).argmin(1))
+    for bad, centre in (np.nan, 0), (-np.inf, 0), (1.1e150, 0), (1.1e150, 1e150):
+        X[202, 8], model.cluster_centers_[:, 8] = bad, centre
+        with pytest.raises(ValueError, match="row 0, column 8"):
+            model.predict(X[202:])
+        with pytest.raises(ValueError, match="row 202, column 8"):
+            model.predict(X)
+
+
+def test_bounds_that_start_late_change_nothing(rng):
+    X = rng.normal(size=(3000, 50))
+    model = KMeans(7, init=X[:7], max_iter=12, tol=0).fit(X)
+    assert_array_equal(model.labels_, naive.lloyd(X, np.ones(3000), X[:7], 12)[1])
 
 
 def test_weights_are_repeated_rows(rng):

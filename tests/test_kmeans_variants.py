@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 from fastml.cluster import HierarchicalKMeans, MiniBatchKMeans
 from fastml.exceptions import ConvergenceWarning
@@ -26,6 +27,7 @@ def blobs(rng, n, d=6, k=12):
         (HierarchicalKMeans, sklearn.cluster.BisectingKMeans),
     ],
 )
+@threadpool_limits.wrap(1, "openmp")  # whose threads spin while other tests need the cores
 def test_inertia_is_as_low_as_scikit_learns(ours, theirs, rng):
     X = blobs(rng, 5000)
     inertias = [[c(20, random_state=s).fit(X).inertia_ for s in range(5)] for c in (ours, theirs)]
@@ -113,6 +115,13 @@ def test_large_nodes_and_stopping_by_depth(rng):
     assert_sound(model, X, np.ones(len(X)))
     assert_array_equal(model.apply(X, 1), model.tree_.parents[model.apply(X)])
     assert_array_equal(model.apply(X, 1) - 1, model.labels_ // 6)
+
+
+def test_sparse_rows_far_from_zero_split_as_dense_ones(rng):
+    X = blobs(rng, 200) * (rng.random((200, 6)) < 0.5)
+    X[:, 0] = 1.7e9 * (np.arange(200) % 3 > 0)
+    dense, sparse = (HierarchicalKMeans(random_state=0).fit(f(X)) for f in (np.array, sp.csr_array))
+    assert_array_equal(sparse.labels_, dense.labels_)
 
 
 def test_stopping_by_leaf_size(rng):

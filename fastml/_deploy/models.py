@@ -27,7 +27,10 @@ _MANY_ROWS, _MANY_VALUES = 256, 4096
 _FEWER_ROWS = (1, 8, 40, 199)
 _MOST_DENSE_VALUES = 1 << 24
 # Centres, columns and rows.
-_CENTRE_SHAPES = [(2, 4, 12_000), (20, 200, 200), (130, 40, 600), (6000, 8, 100), (2000, 40, 100)]
+_CENTRE_SHAPES = [
+    *((2, 4, 8), (200, 4, 26_000), (100, 200, 2000)),
+    *((300, 40, 3100), (6000, 8, 600), (2000, 40, 500)),
+]
 
 
 def saved_model_scenes(path: str, forms: list[Form]) -> Iterator[Scene]:

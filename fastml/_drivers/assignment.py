@@ -5,22 +5,29 @@ import numpy as np
 from fastml._drivers import screening
 from fastml._drivers.mapped import is_mapped
 from fastml._drivers.screening import EUCLIDEAN
-from fastml._kernels import assign, assign_narrow
+from fastml._kernels import assign, assign_direct, assign_narrow
 from fastml._kernels.assign import PAGE
 from fastml._kernels.codes import ByteCoder, Coded, Screen
 from fastml._kernels.tile import BATCH, TILE_ROWS
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import run_blocks
-from fastml._runtime.vector import MOST_LANES, lanes_of
+from fastml._runtime.vector import DOUBLES, MOST_LANES, lanes_of
 
 # A group has at least this many values, so that its bound is worth keeping.
 _GROUP_VALUES = 4096
+# Up to so many centres, coding a row costs more than its distances to all of them.
+FEW_CENTRES = 32
 
 
 def is_narrow(k: int, n_columns: int) -> bool:
     """Whether it is faster to put rows in the lanes of the tile than centres."""
     return n_columns <= 40 and k * (n_columns + 4) <= 2600
+
+
+def screen_for(X: Array) -> Screen:
+    """Making a screen sorts the rows that it is given, which must be little of a pass over all."""
+    return screening.float_screen(EUCLIDEAN, X[:: min(len(X) // 32 + 1, 32)])
 
 
 def _in_code_units(shifts: Array, screen: Screen) -> Array:
@@ -60,7 +67,7 @@ class NarrowAssignment:
                 screen, X[rows], packed, self.labels[rows], self.leads[rows.start :], scratch
             )
 
-        cost = 5 + n_columns / 2 + k * (n_columns + 4) / 50
+        cost = 3 + n_columns / 2 + k * (n_columns + 4) / 50
         run_blocks(run, len(X), cost, label=label)
 
     def relabel(self, rows: Array, labels: Array) -> None:
@@ -138,7 +145,7 @@ class CodedRows:
     """
 
     def __init__(self, X: Array, as_bytes: bool) -> None:
-        self.X, self.floats = X, screening.float_screen(EUCLIDEAN, X)
+        self.X, self.floats = X, screen_for(X)
         self._encode(screening.byte_screen(self.floats) if as_bytes else self.floats)
 
     def _encode(self, screen: Screen) -> None:
@@ -187,7 +194,25 @@ class DenseAssignment:
         self.bounds.lower[rows // PAGE, :, rows % PAGE] = 0
 
 
-def nearest_centres(X: Array, centres: Array) -> Array:
+def label_directly(X: Array, centres: Array) -> tuple[Array, int]:
+    """Label rows in C or Fortran order, and count those beyond SAFE_DISTANCE of every centre."""
+    (k, n_columns), group = centres.shape, assign_direct.GROUP
+    panels = aligned_zeros((-(-k // DOUBLES), n_columns, DOUBLES), float)
+    assign_direct.pack(centres, panels)
+    by_row = n_columns, 1, max(group * n_columns, 256)
+    layout = by_row if X.flags.c_contiguous else (1, len(X), 32)
+    rows, labels = assign_direct.Strided(X.ravel("K"), *layout), np.empty(len(X), np.int32)
+
+    def run(block: slice) -> int:
+        squares = np.empty((group, len(panels) * DOUBLES))
+        scratch = assign_direct.Scratch(squares, np.empty(n_columns))
+        return assign_direct.assign(rows, block.start, centres, panels, scratch, labels[block])
+
+    cost = 3 + len(panels) * (n_columns + 3) / 3
+    return labels, sum(run_blocks(run, len(X), cost, group, label="predict"))
+
+
+def label_by_screen(X: Array, centres: Array) -> Array:
     """Label rows once, coding them block by block."""
     screen = screening.float_screen(EUCLIDEAN, centres)
     if is_narrow(*centres.shape):

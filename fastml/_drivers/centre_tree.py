@@ -12,15 +12,20 @@ from fastml._drivers.lloyd import Settings
 from fastml._drivers.points import SparsePoints, take
 from fastml._drivers.row_keys import row_keys, stable_order
 from fastml._kernels import collect, descent, small_kmeans
+from fastml._kernels.sparse import as_csr
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import densified, require_memory
+from fastml._runtime.memory import require_memory
 from fastml._runtime.progress import progress_bar
 
 # Up to this many multiplications in a step, one kernel does the whole run.
 _SMALL = 3_000_000
 # When clusters are counted, a wave takes the leaves with this share of the largest inertia.
 _WAVE_SHARE = 0.8
+# Below this filling, as in texts, the mean variance of a column is so small that steps would crawl
+# on for no gain, and the tolerance is taken as a share of the whole variance instead. Such rows
+# are about equally far apart, so k-means++ has nothing to go by either.
+_SCATTERED = 0.01
 _STEP_VALUES = 1 << 15
 
 
@@ -67,7 +72,7 @@ def descend(
 class _Growth:
     def __init__(self, X: Any, weights: Array, rng: np.random.Generator) -> None:
         self.X, self.weights, self.rng = X, weights, rng
-        self.space, self.is_scattered = Space(X, 1, False), _is_scattered(X)
+        self.space, self.filling = Space(X, 1, False), _filling(X)
         self.dtype = np.float32 if X.dtype == np.float32 else np.float64
         # In this order, neither the order of X nor weights in place of copies change any draw.
         order = stable_order(row_keys(X))
@@ -104,9 +109,7 @@ class _Growth:
         draws = self.rng.random((len(leaves), n_init, width, 2 + int(math.log(width))))
         centres = np.zeros((len(leaves), width, self.X.shape[1]), self.dtype)
         sets = small_kmeans.Sets(self.rows[places], starts, counts, draws, centres)
-        _cluster(
-            self.X, self.weights, sets, "random" if self.is_scattered else "k-means++", settings
-        )
+        _cluster(self.X, self.weights, sets, self.filling, settings)
 
         # Rows go where `predict` will send them. Here each leaf's number is its first child's.
         centres = centres.reshape(-1, centres.shape[2])
@@ -161,7 +164,7 @@ def grow(
 ) -> tuple[CentreTree, Array, int]:
     """Return the tree, the label of each row, and the number of waves."""
     growth, total = _Growth(X, weights, rng), int(min(limits.n_leaves, len(weights)))
-    if growth.is_scattered:
+    if growth.filling < _SCATTERED:
         settings = settings._replace(tol=settings.tol * X.shape[1])
     with progress_bar("hierarchical k-means", total - 1, settings.verbose) as advance:
         while len((wave := growth.next_wave(limits))[0]):
@@ -171,15 +174,10 @@ def grow(
     return *growth.finished(), len(growth.centres) - 1
 
 
-def _is_scattered(X: Any) -> bool:
-    """Whether rows are nearly all zeros, as texts are.
-
-    The mean variance of a column is then so small that steps would crawl on for no gain, and the
-    tolerance is taken as a share of the whole variance instead. Such rows are about equally far
-    apart, so k-means++ has nothing to go by either.
-    """
+def _filling(X: Any) -> float:
+    """Return about what share of the values is not zero, however they are stored."""
     sample = X[:: X.shape[0] // 64 + 1]
-    return bool((sample != 0).sum() < 0.01 * sample.shape[0] * sample.shape[1])
+    return float((sample != 0).sum() / sample.shape[0] / sample.shape[1])
 
 
 def route(space: Space, tree: CentreTree, rows: Array, depth: int | None = None) -> Array:
@@ -196,11 +194,12 @@ def route(space: Space, tree: CentreTree, rows: Array, depth: int | None = None)
 
 
 def _cluster(
-    X: Any, weights: Array, sets: small_kmeans.Sets, init: str, settings: Settings
+    X: Any, weights: Array, sets: small_kmeans.Sets, filling: float, settings: Settings
 ) -> None:
-    """Fill in the centres of each set. `init` is for the large ones."""
+    """Fill in the centres of each set."""
     sizes, (_, width, n_columns) = np.diff(sets.starts), sets.centres.shape
-    costs = sizes * width * (n_columns + 8)
+    costs = sizes * width * (int(n_columns * min(max(4 * filling, 0.25), 1)) + 8)
+    init = "random" if filling < _SCATTERED else "k-means++"
 
     def run_large(s: int) -> None:
         rows = np.sort(sets.rows[sets.starts[s] : sets.starts[s + 1]])
@@ -221,13 +220,14 @@ def _cluster(
             starts=sets.starts[part.start : part.stop + 1], centres=sets.centres[part]
         )
         source, own_weights = X, weights
-        if not isinstance(X, np.ndarray):
+        if not isinstance(X, np.ndarray):  # a copy, so that steps read the rows in order
             rows = sets.rows[own.starts[0] : own.starts[-1]]
-            source, own_weights = densified(X[rows]), weights[rows]
+            source, own_weights = X[rows], weights[rows]
             own = own._replace(rows=np.arange(len(rows)), starts=own.starts - own.starts[0])
-        scratch = _scratch(sizes[part].max(), width, n_columns, sets.draws.shape[3])
+        n_rows, n_trials = sizes[part].max(), sets.draws.shape[3]
+        points, scratch = _set_of(source, n_rows), _scratch(n_rows, width, n_columns, n_trials)
         small_kmeans.cluster_sets(
-            source, own_weights, own, settings.max_iter, settings.tol, scratch
+            points, own_weights, own, settings.max_iter, settings.tol, scratch
         )
 
     def run(part: slice) -> None:
@@ -241,8 +241,14 @@ def _cluster(
     pool.run_all(run, parts)
 
 
+def _set_of(X: Any, n_rows: int) -> small_kmeans.Set:
+    if isinstance(X, np.ndarray):
+        return small_kmeans.DenseSet(X, np.empty((n_rows, X.shape[1])))
+    by_row = np.empty(n_rows, np.int64), np.empty(n_rows)
+    return small_kmeans.SparseSet(as_csr(X), *by_row, np.empty(X.shape[1]))
+
+
 def _scratch(n_rows: int, k: int, n_columns: int, n_trials: int) -> small_kmeans.Scratch:
     by_row = np.empty(n_rows), np.empty(n_rows, np.int64), np.empty(n_rows)
-    by_centre = *np.empty((3, k, n_columns)), np.empty(k), np.empty(k, np.int64)
-    points, trials = np.empty((n_rows, n_columns)), np.empty((n_trials, n_rows))
-    return small_kmeans.Scratch(points, *by_row, trials, *by_centre)
+    by_centre = *np.empty((5, k, n_columns)), *np.empty((2, k)), np.empty(k, np.int64)
+    return small_kmeans.Scratch(*by_row, np.empty((n_trials, n_rows)), *by_centre)

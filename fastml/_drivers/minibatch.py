@@ -21,8 +21,6 @@ from fastml._runtime.progress import progress_bar
 _ROWS_BETWEEN_RESTARTS = 10
 # A difference below this share of its terms has lost too many digits.
 _CANCELLED = 1e-6
-# Below this many multiplications, all distances cost less than preparing a screen.
-_SCREEN_FROM = 3_000_000
 
 
 class Schedule(NamedTuple):
@@ -65,17 +63,12 @@ class RunningMeans:
     def measure(self, batch: Any) -> tuple[Array, Array]:
         """Return each row's label, and its squared distance from that centre."""
         points = DensePoints(batch, len(self.masses))
-        labels = self._nearest(points)
+        labels = points.nearest(self.values)
         return labels, points.own_squares(labels, self.values)
-
-    def _nearest(self, points: DensePoints) -> Array:
-        if points.n_rows * len(self.masses) * (points.n_columns + 8) > _SCREEN_FROM:
-            return points.nearest(self.values)
-        return points.squares_to(self.values)(slice(None)).argmin(axis=1).astype(np.int32)
 
     def _move(self, batch: Any, weights: Array) -> float:
         points, sums = DensePoints(batch, len(self.masses)), no_sums(*self.values.shape)
-        members = Members(np.arange(len(batch)), self._nearest(points), weights)
+        members = Members(np.arange(len(batch)), points.nearest(self.values), weights)
         points.add(members, self.values, sums)
         self.masses += sums.weights
         self.values += sums.offsets / self._divisors()[:, None]
@@ -117,14 +110,7 @@ class RunningSums(RunningMeans):
         for c in np.flatnonzero(outside < _CANCELLED * self.squares):
             outside[c] = ((np.delete(self.sums[:, c], columns) / divisors[c]) ** 2).sum()
         own[-1] = np.sqrt(outside)
-        labels, squares = np.empty(shape[0], np.int32), np.empty(shape[0])
-
-        def keep(rows: slice, found: Array) -> None:
-            labels[rows] = found.argmin(axis=1)
-            squares[rows] = found[np.arange(len(found)), labels[rows]]
-
-        points.each_step(keep, own.T, "")
-        return labels, squares, outside
+        return *points.measure(own.T), outside
 
     def _move(self, batch: Any, weights: Array) -> float:
         columns, renumbered = used_columns(batch)

@@ -21,12 +21,16 @@ class SquaresTo:
         self.panels = pack_panels(probes.astype(np.float64, copy=False))
 
     def __call__(self, X: Array) -> Array:
+        return self.padded(X)[:, : self.n_probes]
+
+    def padded(self, X: Array) -> Array:
+        """Return contiguous rows, which go on past the last probe."""
         n_tiles = -(-len(X) // tile.TILE_ROWS)
         width = len(self.panels) * self.panels.shape[2]
         out = aligned_zeros((n_tiles * tile.TILE_ROWS, width), np.float64)
         rows = X.astype(np.float64, copy=False)
         tile.fill_totals(SQUARE, rows, np.arange(len(X)), self.panels, out)
-        return out[: len(X), : self.n_probes]
+        return out[: len(X)]
 
 
 def steps(block: slice, width: int) -> list[slice]:

@@ -6,23 +6,28 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._drivers import assignment, pairwise, results, screening
+from fastml._drivers import assignment, pairwise
 from fastml._drivers.assignment import CodedRows, DenseAssignment, NarrowAssignment
-from fastml._drivers.flat import Flat, Scanner
-from fastml._drivers.results import ALL_VISIBLE, Pairs
+from fastml._drivers.flat import Flat
+from fastml._drivers.results import ALL_VISIBLE
 from fastml._drivers.screening import EUCLIDEAN
 from fastml._drivers.sparse_rows import take_rows
-from fastml._kernels import cluster_sums, distances, scan, sparse_centres
+from fastml._kernels import cluster_sums, distances, sparse_centres
 from fastml._kernels.cluster_sums import Members, Sums
-from fastml._kernels.collect import Improvements
 from fastml._kernels.sparse import as_csr
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros, require_memory
 from fastml._runtime.pool import run_blocks, run_rows
 from fastml._runtime.vector import DOUBLES
 
-# Below this many multiplications, preparing the tile takes longer than it saves.
-_TILE_FROM = 400_000
+# Below this many multiplications, preparing a screen takes longer than it saves.
+_SCREEN_FROM = 40_000_000
+# The same for bounds, which are prepared once and serve many passes.
+_BOUNDS_FROM = 1_000_000
+# For one vector of centres, bounds cost about so many plain passes before they save anything.
+_PLAIN_PASSES = 8
+# Fewer rows do not repay laying out many centres in panels.
+_PACK_FROM_ROWS = 32
 
 
 def take(X: Any, rows: Array) -> Any:
@@ -44,26 +49,26 @@ class _Points:
         self.n_rows, self.n_columns = X.shape
 
     def squares_to(self, centres: Array) -> Callable[[slice], Array]:
-        """Return a function that gives the squared distances from some rows to every centre."""
+        """Return a function for the squares from some rows to every centre, with padding after."""
         raise NotImplementedError
 
-    def each_step(self, use: Callable[[slice, Array], object], centres: Array, label: str) -> None:
-        """Call use(some rows, their squared distances to every centre), for all rows."""
-        squares = self.squares_to(centres)
+    def steps(self, block: slice, n_centres: int) -> list[slice]:
+        return pairwise.steps(block, max(n_centres, DOUBLES) + int(self.row_cost))
 
-        def run(block: slice) -> None:
-            for rows in pairwise.steps(block, len(centres) + int(self.row_cost)):
-                use(rows, squares(rows))
-
-        run_blocks(run, self.n_rows, (len(centres) + 8) * (1 + self.row_cost / 8), label=label)
+    def pass_cost(self, n_centres: int) -> float:
+        """Return the nanoseconds that all the distances of one row take."""
+        return (n_centres + 8) * (1 + self.row_cost / 8)
 
     def distances(self, centres: Array, finish: Callable[[Array], Array]) -> Array:
         dtype = np.result_type(self.X.dtype, np.float32) if self.X.dtype.kind == "f" else np.float64
         require_memory(self.n_rows * len(centres) * 4, "The distances to all centres")
-        out = np.empty((self.n_rows, len(centres)), dtype)
-        self.each_step(
-            lambda rows, squares: np.copyto(out[rows], finish(squares)), centres, "transform"
-        )
+        out, squares = np.empty((self.n_rows, len(centres)), dtype), self.squares_to(centres)
+
+        def run(block: slice) -> None:
+            for rows in self.steps(block, len(centres)):
+                out[rows] = finish(squares(rows)[:, : len(centres)])
+
+        run_blocks(run, self.n_rows, self.pass_cost(len(centres)), label="transform")
         return out
 
 
@@ -87,7 +92,7 @@ class DensePoints(_Points):
 
     def squares_to(self, centres: Array) -> Callable[[slice], Array]:
         squares = pairwise.SquaresTo(centres)
-        return lambda rows: squares(self.X[rows])
+        return lambda rows: squares.padded(self.X[rows])
 
     def own_squares(self, labels: Array, centres: Array) -> Array:
         out = np.empty(self.n_rows)
@@ -101,37 +106,30 @@ class DensePoints(_Points):
         return out
 
     def nearest(self, centres: Array) -> Array:
-        if self._is_small(len(centres)) or self.n_rows < 4 * len(centres):
+        is_small = self._work(len(centres)) < _SCREEN_FROM and self.n_rows >= _PACK_FROM_ROWS
+        if is_small or len(centres) <= assignment.FEW_CENTRES:
+            return assignment.label_directly(self.X, centres)[0]
+        if self.n_rows < 4 * len(centres):
             found = Flat(EUCLIDEAN, centres).nearest(self.X, 1, ALL_VISIBLE)
             return found.rows[:, 0].astype(np.int32)
-        return assignment.nearest_centres(self.X, centres)
+        return assignment.label_by_screen(self.X, centres)
 
     def assignment(self, centres: Array) -> "Assignment":
-        if self._is_small(len(centres)):
+        if self._work(len(centres)) < _BOUNDS_FROM:
             return PlainAssignment(self)
         if assignment.is_narrow(*centres.shape):
-            return NarrowAssignment(self.X, centres, screening.float_screen(EUCLIDEAN, self.X))
+            return NarrowAssignment(self.X, centres, assignment.screen_for(self.X))
+        if len(centres) <= DOUBLES:
+            return LateAssignment(self)
         return DenseAssignment(self.coded, centres)
 
-    def improver(self, candidates: Array, squares: Array) -> Callable[[slice], Pairs]:
-        """Return a function that finds where candidates are nearer to some rows than `squares`."""
-        is_small = self._is_small(self.n_centres)
-        scanner = None if is_small else Scanner(EUCLIDEAN, self.coded.screen, candidates)
+    @property
+    def wants_codes(self) -> bool:
+        """Whether the passes of seeding repay coding the rows."""
+        return self.n_centres > 2 * DOUBLES and self._work(self.n_centres) >= _BOUNDS_FROM
 
-        def find(block: slice) -> Pairs:
-            rows = scan.Rows(self.X, block.start, block.stop, ALL_VISIBLE)
-            search: Callable[..., object]
-            if scanner is None:
-                search = functools.partial(scan.scan_directly, EUCLIDEAN.metric, rows, candidates)
-            else:
-                search = functools.partial(scanner.scan, rows, self.coded.codes(block))
-            expected = (block.stop - block.start) * min(len(candidates), 16)
-            return Pairs(*results.collect_pairs(search, squares, expected, Improvements)[2:])
-
-        return find
-
-    def _is_small(self, n_centres: int) -> bool:
-        return self.n_rows * n_centres * (self.n_columns + 16) < _TILE_FROM
+    def _work(self, n_centres: int) -> int:
+        return self.n_rows * n_centres * (self.n_columns + 4)
 
 
 class SparsePoints(_Points):
@@ -172,7 +170,7 @@ class SparsePoints(_Points):
         def squares(rows: slice) -> Array:
             out = np.empty((rows.stop - rows.start, len(packed.squares)))
             sparse_centres.all_squares(self.csr, rows.start, packed, out)
-            return out[:, : len(centres)]
+            return out
 
         return squares
 
@@ -188,13 +186,21 @@ class SparsePoints(_Points):
     def nearest(self, centres: Array) -> Array:
         if len(centres) == 2 and (sides := self._sides(centres)) is not None:
             return sides
-        labels = np.empty(self.n_rows, np.int32)
-        self.each_step(
-            lambda rows, squares: np.copyto(labels[rows], squares.argmin(axis=1), "unsafe"),
-            centres,
-            "predict",
-        )
-        return labels
+        return self.measure(centres)[0]
+
+    def measure(self, centres: Array) -> tuple[Array, Array]:
+        """Return each row's label, and its squared distance from that centre."""
+        labels, squares = np.empty(self.n_rows, np.int32), np.empty(self.n_rows)
+        packed = self.packed(centres)
+
+        def run(rows: slice) -> None:
+            scratch = np.empty((8, len(packed.squares)))
+            sparse_centres.assign(
+                self.csr, rows.start, packed, scratch, labels[rows], squares[rows]
+            )
+
+        run_blocks(run, self.n_rows, self.pass_cost(len(centres)) / 2, label="predict")
+        return labels, squares
 
     def _sides(self, centres: Array) -> Array | None:
         """Label rows by their side of the plane between two centres, unless rounding might tell."""
@@ -207,17 +213,6 @@ class SparsePoints(_Points):
 
     def assignment(self, centres: Array) -> "Assignment":
         return PlainAssignment(self)
-
-    def improver(self, candidates: Array, squares: Array) -> Callable[[slice], Pairs]:
-        to_candidates = self.squares_to(candidates)
-
-        def find(block: slice) -> Pairs:
-            found = to_candidates(block)
-            rows, probes = np.nonzero(found < squares[block, None])
-            numbers = (rows + block.start).astype(np.int32)
-            return Pairs(probes.astype(np.int32), numbers, found[rows, probes])
-
-        return find
 
 
 Points: TypeAlias = DensePoints | SparsePoints
@@ -236,4 +231,26 @@ class PlainAssignment:
         self.labels[rows] = labels
 
 
-Assignment: TypeAlias = PlainAssignment | NarrowAssignment | DenseAssignment
+class LateAssignment:
+    """Plain passes, and bounds only once the run has proved long."""
+
+    def __init__(self, points: DensePoints) -> None:
+        self.points, self.n_passes = points, 0
+        self.current: PlainAssignment | DenseAssignment = PlainAssignment(points)
+
+    @property
+    def labels(self) -> Array:
+        return self.current.labels
+
+    def update(self, centres: Array) -> None:
+        if self.n_passes == _PLAIN_PASSES:
+            labels, self.current = self.labels, DenseAssignment(self.points.coded, centres)
+            self.current.labels[:] = labels
+        self.n_passes += 1
+        self.current.update(centres)
+
+    def relabel(self, rows: Array, labels: Array) -> None:
+        self.current.relabel(rows, labels)
+
+
+Assignment: TypeAlias = PlainAssignment | LateAssignment | NarrowAssignment | DenseAssignment

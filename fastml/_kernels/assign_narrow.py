@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._kernels.assign_direct import nearest_centre
 from fastml._kernels.codes import LARGEST_SQUARE, Screen
-from fastml._kernels.distances import fold
 from fastml._kernels.picking import append_bits
-from fastml._kernels.terms import PRODUCT, SQUARE
+from fastml._kernels.terms import PRODUCT
 from fastml._kernels.tile import tile
-from fastml._runtime.kernel import helper, kernel, subroutine
+from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     DOUBLES,
@@ -77,7 +77,7 @@ def assign(
             at = unsigned(rows[lane])
             labels[at], leads[at] = scratch.results[0, lane], scratch.results[1, lane]
             if not leads[at] > 0:
-                labels[at] = _nearest(X[at], centres.values)
+                labels[at] = nearest_centre(X[at], centres.values)
 
 
 @helper
@@ -119,13 +119,3 @@ def _score_lanes(screen: Screen, centres: Centres, scratch: Scratch) -> None:
     lower = sqrt(fma(squares, 1 - slack, second)) * DOWN
     store(scratch.results, 0, winners)
     store(scratch.results, width, select(squares <= LARGEST_SQUARE, lower - upper, 0))
-
-
-@subroutine
-def _nearest(row: Array, centres: Array) -> int:
-    winner, best = 0, math.inf
-    for label in range(len(centres)):
-        square = fold(SQUARE, row, centres[label])
-        if square < best:
-            winner, best = label, square
-    return winner

@@ -17,6 +17,19 @@ class Pool(NamedTuple):
 
 
 @kernel
+def list_improvements(
+    found: Array, first: int, nearest: Array, starts: Output, rows: Output, squares: Output
+) -> None:
+    """Fill one block of a Pool, given the squares from row first + i to candidate c at [i, c]."""
+    count = starts[0] = 0
+    for c in range(len(starts) - 1):
+        for i in range(len(found)):
+            rows[unsigned(count)], squares[unsigned(count)] = first + i, found[i, c]
+            count += found[i, c] < nearest[unsigned(first + i)]
+        starts[c + 1] = count
+
+
+@kernel
 def pick_centres(pool: Pool, weights: Array, trials: int, nearest: Output, picked: Output) -> int:
     """Pick centres until `picked` is full or the pool is spent. Return how many."""
     count, tried, best, best_gain = 0, 0, 0, -1.0

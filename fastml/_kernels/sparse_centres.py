@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fastml._kernels.assign_direct import find_least
 from fastml._kernels.distances import fold
 from fastml._kernels.sparse import Csr
 from fastml._kernels.terms import PRODUCT
@@ -22,7 +23,7 @@ from fastml._runtime.vector import (
 )
 
 # Below this share of the squares that were subtracted, a distance has lost too many digits.
-_CANCELLED = 1e-5
+CANCELLED = 1e-5
 # What even compensated sums leave of those squares.
 _NOISE = 1e-29
 
@@ -75,7 +76,7 @@ def by_products(X: Csr, row: int, centres: Centres, c: int) -> float:
         square += value * value
         product += value * centres.by_column[unsigned(X.columns[unsigned(at)]), unsigned(c)]
     squares = centres.squares[c] + square
-    if squares * _CANCELLED > squares - 2 * product:
+    if squares * CANCELLED > squares - 2 * product:
         return by_differences(X, row, centres, c)
     return squares - 2 * product
 
@@ -89,31 +90,55 @@ def own_squares(X: Csr, rows: Array, labels: Array, centres: Centres, out: Outpu
 @kernel
 def all_squares(X: Csr, first: int, centres: Centres, out: Output) -> None:
     """Set out[i, c] to the squared distance from row first + i to centre c."""
-    width, by_column, stride = out.shape[1], centres.by_column, centres.by_column.shape[1]
     for i in range(len(out)):
-        start, stop, square = X.starts[first + i], X.starts[first + i + 1], 0.0
+        _measure(X, first + i, centres, out, i)
+
+
+@kernel
+def assign(
+    X: Csr, first: int, centres: Centres, scratch: Output, labels: Output, squares: Output
+) -> None:
+    """Find the nearest centre of each row from `first` on. `scratch` is as `out` above."""
+    top = 0
+    while top < len(labels):
+        count = minimum(len(scratch), len(labels) - top)
+        for i in range(count):
+            _measure(X, first + top + i, centres, scratch, i)
+        for i in range(count):
+            labels[unsigned(top + i)], squares[unsigned(top + i)], _ = find_least(scratch, i, 1.0)
+        top += count
+
+
+@helper
+def _measure(X: Csr, row: int, centres: Centres, out: Output, i: int) -> None:
+    width, by_column, stride = out.shape[1], centres.by_column, centres.by_column.shape[1]
+    start, stop = X.starts[unsigned(row)], X.starts[unsigned(row + 1)]
+    square, to_first = 0.0, zero_doubles()
+    for at in range(start, stop):
+        value, column = X.values[unsigned(at)] * 1.0, X.columns[unsigned(at)] * stride
+        square = fma(value, value, square)
+        to_first = fma(load_doubles(by_column, column), value, to_first)
+    store(out, i * width, to_first)
+    for c in range(DOUBLES, width, 3 * DOUBLES):  # a ragged end repeats the last vector
+        d, e = minimum(c + DOUBLES, width - DOUBLES), minimum(c + 2 * DOUBLES, width - DOUBLES)
+        to_c = to_d = to_e = zero_doubles()
         for at in range(start, stop):
-            square = fma(X.values[unsigned(at)] * 1.0, X.values[unsigned(at)], square)
-        for c in range(0, width, 3 * DOUBLES):  # a ragged end repeats the last vector
-            d, e = minimum(c + DOUBLES, width - DOUBLES), minimum(c + 2 * DOUBLES, width - DOUBLES)
-            to_c = to_d = to_e = zero_doubles()
-            for at in range(start, stop):
-                value, column = X.values[unsigned(at)], X.columns[unsigned(at)] * stride
-                to_c = fma(load_doubles(by_column, column + c), value, to_c)
-                to_d = fma(load_doubles(by_column, column + d), value, to_d)
-                to_e = fma(load_doubles(by_column, column + e), value, to_e)
-            store(out, i * width + c, to_c)
-            store(out, i * width + d, to_d)
-            store(out, i * width + e, to_e)
-        for c in range(0, width, DOUBLES):
-            squares = load_doubles(centres.squares, c) + square
-            distances = fma(load_doubles(out, i * width + c), -2, squares)
-            store(out, i * width + c, distances)
-            unsure = bits(squares * _CANCELLED > distances)
-            while unsure:
-                centre = c + lowest_bit(unsure)
-                out[i, centre] = by_differences(X, first + i, centres, centre)
-                unsure &= unsure - 1
+            value, column = X.values[unsigned(at)] * 1.0, X.columns[unsigned(at)] * stride
+            to_c = fma(load_doubles(by_column, column + c), value, to_c)
+            to_d = fma(load_doubles(by_column, column + d), value, to_d)
+            to_e = fma(load_doubles(by_column, column + e), value, to_e)
+        store(out, i * width + c, to_c)
+        store(out, i * width + d, to_d)
+        store(out, i * width + e, to_e)
+    for c in range(0, width, DOUBLES):
+        squares = load_doubles(centres.squares, c) + square
+        distances = fma(load_doubles(out, i * width + c), -2, squares)
+        store(out, i * width + c, distances)
+        unsure = bits(squares * CANCELLED > distances)
+        while unsure:
+            centre = c + lowest_bit(unsure)
+            out[i, centre] = by_differences(X, row, centres, centre)
+            unsure &= unsure - 1
 
 
 @kernel

@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml._core import params, sklearn_bridge
+from fastml._core import frames, params, sklearn_bridge
 from fastml._core.matrices import check_matrix
 from fastml._core.roles import Transformer
 from fastml._core.targets import check_weights
+from fastml._drivers.assignment import FEW_CENTRES, label_directly
 from fastml._drivers.kmeans import Space
+from fastml._kernels.assign_direct import SAFE_DISTANCE
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import densified
 from fastml.exceptions import ConvergenceWarning
@@ -63,8 +65,16 @@ class CentreModel(Transformer):
 
     def predict(self, X: Any) -> Array:
         """Return the label of the nearest centre to each row; the lowest, if several tie."""
-        space, centres = self._space(X)
-        return space.labels(centres)
+        self._check_fitted()
+        if self._on_sphere or len(self.cluster_centers_) > FEW_CENTRES or frames.is_sparse(X):
+            space, centres = self._space(X)
+            return space.labels(centres)
+        rows = self._check_like_fit(X, keep_bytes=True, scan=False, keep_fortran=True)
+        centres = self._checked_centres(rows).astype(float)
+        labels, n_unsafe = label_directly(rows, centres)
+        if n_unsafe or np.abs(centres).max() > SAFE_DISTANCE:  # X may hold a bad value
+            check_matrix(X)
+        return labels
 
     def transform(self, X: Any) -> Any:
         """Return the distance from each row to each centre."""
