@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
+from fastml._drivers.operands import operand
 from fastml.decomposition import PCA, TruncatedSVD
 
 dense_and_sparse = pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
@@ -192,3 +193,11 @@ def test_randomized_captures_as_much_as_scikit_learns(cls, shape, form, rng):
     assert_allclose(ours.components_ @ ours.components_.T, np.eye(12), atol=1e-5)
     assert (ours.transform(X) ** 2).sum() > (theirs.transform(X.toarray()) ** 2).sum()
     assert_allclose(ours.explained_variance_, ours.transform(X).var(0), 0.02)
+
+
+@pytest.mark.kernels
+def test_both_products_of_a_dense_operand(rng):
+    X, V, weights = rng.normal(size=(23, 13)), rng.normal(size=(13, 19)), rng.random(23)
+    centre, scales = X[0].copy(), 1 + rng.random(13)
+    M = np.sqrt(weights)[:, None] * (X - centre) / scales
+    assert_allclose(operand(X, weights, centre, scales).normal(V), M.T @ M @ V)

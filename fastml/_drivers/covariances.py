@@ -70,7 +70,8 @@ def _factorise_low_rank(excess: Array, floors: Array, out: Spreads) -> None:
     """
     (rank, width), scales = excess.shape, np.sqrt(floors)
     spreading, whitening = excess * scales, excess / scales
-    triangle = inverse = np.eye(rank)
+    triangle: Array = np.eye(rank)
+    inverse: Array = triangle
     for band in pool.slices(0, width, max(rank, 48)):
         news = inverse.T @ excess[:, band]
         corner = np.linalg.inv(_stacked_root(np.eye(news.shape[1]), news))
