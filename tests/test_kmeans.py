@@ -99,6 +99,13 @@ def test_predict_reads_rows_as_they_are_stored(order, rng):
             model.predict(X)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize(("d", "k"), [(70, 300), (133, 40), (133, 130)])
+def test_a_screen_labels_as_all_distances_do(d, k, rng):
+    X = blobs(rng, 600, d, 9)
+    assert_array_equal(label_by_screen(X, X[:k]), naive.distances(X, X[:k]).argmin(0))
+
+
 def test_bounds_that_start_late_change_nothing(rng):
     X = rng.normal(size=(3000, 50))
     model = KMeans(7, init=X[:7], max_iter=12, tol=0).fit(X)

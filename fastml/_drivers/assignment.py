@@ -215,7 +215,9 @@ def label_directly(X: Array, centres: Array) -> tuple[Array, int]:
 def label_by_screen(X: Array, centres: Array) -> Array:
     """Label rows once, coding them block by block."""
     screen = screening.float_screen(EUCLIDEAN, centres)
-    if is_narrow(*centres.shape):
+    k, n_columns = centres.shape
+    # The bounds of groups never repay in one pass, so rows in the lanes win far beyond `is_narrow`.
+    if n_columns <= 128 and k * max(n_columns, 64) <= 1 << 16:
         narrow = NarrowAssignment(X, centres, screen)
         narrow.update(centres, "predict")
         return narrow.labels
