@@ -30,6 +30,8 @@ _TALL = 10
 _STRICT_PASSES, _MOST_SLACK = 20, 100
 # Up to so many rows times squared columns, plain loops beat calls from Python.
 _SMALL = 1.5e7
+# So many values stay in a core's own cache.
+_CACHED = 60_000
 # The most values in rows that are copied to find a basis of them.
 _MOST_COPIED = 1 << 23
 
@@ -158,7 +160,10 @@ def _descend(
     table[:, dual_descent.TARGET], table[:, dual_descent.COST] = targets, costs
     counts, sums = np.zeros(5, np.int64), np.zeros(4)
     counts[dual_descent.N_ACTIVE], sums[dual_descent.CUT_OFF] = len(order), np.inf
-    state = dual_descent.Descent(table, order, weights, counts, sums, settings.intercept_scaling**2)
+    must_fetch = int(design.n_rows * design.row_length > _CACHED)
+    state = dual_descent.Descent(
+        table, order, weights, counts, sums, settings.intercept_scaling**2, must_fetch
+    )
     # What Newton's method costs, in passes of its own and in nanoseconds of Python.
     passes, fixed = min(design.n_columns / 10, 60), 600_000
     n_unknowns = design.n_rows if _suits_span(design, loss) else design.n_columns

@@ -15,8 +15,8 @@ TARGET, COST, SHARE, SQUARE = range(4)
 # The entries of `counts`, and of `sums`, with which a call goes on where the last one ended.
 POSITION, N_ACTIVE, N_KEPT, N_VISITS, SEED = range(5)
 GAP, DUAL, WORST, CUT_OFF = range(4)
-# Going so far past each optimum saves about a quarter of the passes.
-_OVERSHOOT = 1.4
+# Going so far past each optimum saves about a quarter of the passes. A slow problem wants more.
+_OVERSHOOT, _LATE_OVERSHOOT, _MANY_PASSES = 1.4, 1.65, 30
 
 
 class Descent(NamedTuple):
@@ -27,6 +27,7 @@ class Descent(NamedTuple):
     counts: Output
     sums: Output
     intercept_square: float
+    must_fetch: int  # 0 if the rows stay in the cache
 
 
 @kernel
@@ -39,12 +40,14 @@ def descend(rows: Rows, loss: Loss, state: Descent, tol: float, visits: int) -> 
             counts[SEED] = shuffle(order, 1, n_active, counts[SEED])
             counts[N_KEPT], sums[GAP], sums[WORST] = 0, 0, 0
         stop, n_kept = minimum(first + visits, n_active), counts[N_KEPT]
+        overshoot = _OVERSHOOT if counts[N_VISITS] < _MANY_PASSES * len(order) else _LATE_OVERSHOOT
         for k in range(first, stop):
-            later = order[minimum(k + 2 * AHEAD, n_active - 1)]
-            rows.fetch_start(later)
-            prefetch(state.table, 4 * later)
-            rows.fetch(order[minimum(k + AHEAD, n_active - 1)])
-            if _visit(rows, loss, state, order[k]):
+            if state.must_fetch:
+                later = order[minimum(k + 2 * AHEAD, n_active - 1)]
+                rows.fetch_start(later)
+                prefetch(state.table, 4 * later)
+                rows.fetch(order[minimum(k + AHEAD, n_active - 1)])
+            if _visit(rows, loss, state, order[k], 1 / overshoot):
                 order[k], order[n_kept] = order[n_kept], order[k]
                 n_kept += 1
         visits -= stop - first
@@ -60,7 +63,7 @@ def descend(rows: Rows, loss: Loss, state: Descent, tol: float, visits: int) -> 
 
 
 @helper
-def _visit(rows: Rows, loss: Loss, state: Descent, i: int) -> bool:
+def _visit(rows: Rows, loss: Loss, state: Descent, i: int, slackening: float) -> bool:
     """Improve one row's share. Return False if it seems settled at a bound."""
     entry, sums = state.table[i], state.sums
     target, cost, share = entry[TARGET], entry[COST], entry[SHARE]
@@ -70,7 +73,7 @@ def _visit(rows: Rows, loss: Loss, state: Descent, i: int) -> bool:
         entry[SQUARE] = maximum(cost * (rows.square(i) + state.intercept_square), 1e-100)
     own = SQUARE_WIDTH if loss.is_squared else 0.0
     curvature = entry[SQUARE] + own
-    lax = curvature / _OVERSHOOT
+    lax = curvature * slackening
     moved = loss.share(target, residual + (lax - own) * share, 1 / lax)[0]
     if moved == share:
         rise = residual - (loss.epsilon if share >= 0 else -loss.epsilon)

@@ -16,7 +16,6 @@ from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     DOUBLES,
     Vector,
-    bits,
     fma,
     load_doubles,
     minimum,
@@ -34,8 +33,6 @@ STEP, DECAY = range(2)
 # A row's target, its weight, its rate times that, and its squared length under the step sizes.
 TARGET, WEIGHT, RATE, LENGTH = range(4)
 _AHEAD = 8
-# Up to here 1 - x + x^2 is 1 / (1 + x) to the last digit, and spares a slow division.
-_SLIGHT = 4e-6
 
 
 class Schedule(NamedTuple):
@@ -102,8 +99,7 @@ class Dense(NamedTuple):
         at, width = number * DOUBLES, self.values.shape[1]
         values = load_doubles(self.values, i * width + at)
         rates = select(values != 0.0, zero_doubles() + rate, 0.0)
-        decays = load_doubles(self.sizes, DECAY * width + at) * rates
-        shrink = 1.0 / (1.0 + decays) if bits(decays > _SLIGHT) else fma(decays - 1.0, decays, 1.0)
+        shrink = 1.0 / fma(load_doubles(self.sizes, DECAY * width + at), rates, 1.0)
         return at, values * load_doubles(self.sizes, at), rates, shrink
 
     @helper
