@@ -12,7 +12,7 @@ import numpy as np
 from fastml._deploy.inputs import Form, clumps
 from fastml._drivers.graph_building import _reach_all
 from fastml._kernels.graph_walk import DEGREE
-from fastml.index import GraphIndex, Index
+from fastml.index import FlatIndex, GraphIndex, Index, KDTreeIndex
 from fastml.index._approximate import _LEAST_ROWS, ApproximateIndex
 
 # One query, a few, and enough for the tile. Asking again makes a flat index keep its codes.
@@ -41,6 +41,8 @@ def rehearse_index(
         index.add(form.of(X[:20]))
         index.remove([0])
         _search(index, form.of(X[:300]))
+    if cls is KDTreeIndex:  # a tree that prunes too little is scanned
+        rehearse_index(FlatIndex, metric, p, form, asked_in)
     if cls is GraphIndex:  # only awkward rows leave a node out of reach, so here is one
         edges = np.arange(2, dtype=np.int32)[:, None].repeat(DEGREE, 1)
         _reach_all(edges, np.zeros(1, np.int32), np.arange(2))

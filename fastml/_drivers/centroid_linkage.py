@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._drivers.kd_tree import KDTree
-from fastml._drivers.outsiders import Question, own_groups, search_over, tree_scratch
+from fastml._drivers.kd_tree import KDTree, tree_scratch
+from fastml._drivers.outsiders import Question, own_groups, search_over
 from fastml._drivers.points import DensePoints
 from fastml._drivers.screening import EUCLIDEAN, pack_panels
 from fastml._kernels import centroid_merges as kernels
@@ -138,7 +138,7 @@ def _merge_singly(clusters: _Clusters, method: int, wanted: int, advance: Advanc
     collector = Outsiders(groups, shares, float(shares[0]), slot, slot, *best)
 
     made, count = Merges(np.empty((wanted, 2), np.int64), np.empty(wanted)), 0
-    job = method, state, heap, tree, collector, tree_scratch(), made
+    job = method, state, heap, tree, collector, tree_scratch(tree.leaves.shape[1]), made
     while count < wanted:
         before = count
         count = kernels.merge_cheapest(*job, count, _VALUES_PER_CALL // leaves.size + 1)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._drivers import results
+from fastml._drivers.flat import Flat
 from fastml._drivers.results import ALL_VISIBLE, PairList, Pairs
 from fastml._drivers.saved_arrays import ROW_TYPES, check_arrays
 from fastml._drivers.screening import Measure
@@ -15,12 +16,18 @@ from fastml._kernels.collect import NO_ROW, Collector, Nearest, Visibility
 from fastml._kernels.kd_build import LEAF, Boxes, Cloud
 from fastml._kernels.kd_search import STACK, Tree
 from fastml._runtime.kinds import Array
+from fastml._runtime.memory import physical_memory
 from fastml._runtime.pool import run_blocks
 from fastml._runtime.progress import progress_bar
 
 # Probes are put in spatial order when the tree outgrows the cache and there are enough of them.
 _ORDER_FROM_BYTES = 1 << 20
 _ORDER_FROM_PROBES = 4096
+# Up to this width a tree beats a scan even on noise.
+ALWAYS_PRUNED_COLUMNS = 8
+_SCAN_FROM_PROBES, _TRIAL_PROBES = 65, 6
+# A scan first copies the rows, at this many nanoseconds a value. Its own cost is a low estimate.
+_COPY_COST, _SCAN_MARGIN = 2.0, 2.0
 
 
 def node_levels(n_leaves: int) -> list[Array]:
@@ -67,8 +74,14 @@ def _fit_boxes(leaves: Array, rows: Array, visibility: Visibility, levels: list[
     return Tree(leaves, rows, *boxes)
 
 
-def _scratch() -> kd_search.Scratch:
-    return kd_search.Scratch(np.empty((STACK, 3), np.int64), np.empty(STACK), np.empty(LEAF))
+def tree_scratch(n_columns: int) -> kd_search.Scratch:
+    waiting = np.empty((STACK, 3), np.int64), np.empty(STACK)
+    return kd_search.Scratch(*waiting, np.empty(LEAF), np.empty(n_columns), np.zeros(1, np.int64))
+
+
+def _point_cost(n_columns: int) -> float:
+    """Return the nanoseconds that a probe spends on each point of a leaf."""
+    return 2 + n_columns / 8
 
 
 class KDTree:
@@ -137,7 +150,8 @@ class KDTree:
         return nearest
 
     def finder(self, k: int, visibility: Visibility) -> kd_search.Finder:
-        return kd_search.Finder(self.measure.metric.term, visibility, _scratch(), self.tree)
+        scratch = tree_scratch(self.tree.leaves.shape[1])
+        return kd_search.Finder(self.measure.metric.term, visibility, scratch, self.tree)
 
     def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
         found, numbers = PairList(limit), np.arange(len(probes))
@@ -161,7 +175,7 @@ class KDTree:
         def run(block: slice) -> None:
             which = block if order is None else order[block]
             own = np.ascontiguousarray(probes[which], np.float64)
-            scratch = _scratch()
+            scratch = tree_scratch(n_columns)
             # Boxes around hidden points lure probes. Fit new ones once that costs as much.
             patience = 4 * len(self) * len(own) // n_probes + 1
 
@@ -173,4 +187,48 @@ class KDTree:
             keep(search, which)
 
         visited = min(len(self), (k + LEAF) * 2.0 ** min(0.7 * n_columns, 40))
-        run_blocks(run, n_probes, 40 * k + visited * (2 + n_columns / 8), label="search")
+        run_blocks(run, n_probes, 40 * k + visited * _point_cost(n_columns), label="search")
+
+
+class TreeOrScan(KDTree):
+    """Scans its rows for a batch where a few trial probes show that it prunes too little."""
+
+    def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
+        flat = self._cheaper_scan(probes, visibility, lambda n: results.empty_nearest(n, k))
+        return (super() if flat is None else flat).nearest(probes, k, visibility)
+
+    def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
+        flat = self._cheaper_scan(
+            probes, visibility, lambda n: results.empty_within(np.full(n, limit), 0)
+        )
+        return (super() if flat is None else flat).within(probes, limit, visibility)
+
+    def _cheaper_scan(
+        self, probes: Array, visibility: Visibility, collector_for: Callable[[int], Collector]
+    ) -> Flat | None:
+        (leaves, rows, *_), (n_probes, n_columns) = self.tree, probes.shape
+        if n_columns <= ALWAYS_PRUNED_COLUMNS or n_probes < _SCAN_FROM_PROBES:
+            return None
+        if self.measure.bound is None or leaves.nbytes > physical_memory() / 8:
+            return None
+        tried = np.ascontiguousarray(probes[:: -(-n_probes // _TRIAL_PROBES)], np.float64)
+
+        def count_leaves(block: slice) -> int:
+            own, scratch = tried[block], tree_scratch(n_columns)
+            job = self.measure.metric.term, visibility, own, scratch, collector_for(len(own))
+            kd_search.search(*job, self.tree, 0, NO_ROW)
+            return int(scratch.n_visited[0])
+
+        point_cost = _point_cost(n_columns)
+        visited = LEAF * sum(run_blocks(count_leaves, len(tried), len(self) * point_cost))
+        flat = Flat(self.measure, np.zeros((len(self), n_columns), leaves.dtype))
+        scan_cost = _COPY_COST * flat.X.size + _SCAN_MARGIN * flat.batch_cost(probes)
+        if visited / len(tried) * n_probes * point_cost < scan_cost:
+            return None
+
+        def copy(block: slice) -> None:
+            own = rows[block.start * LEAF : block.stop * LEAF]
+            flat.X[own] = leaves[block].transpose(0, 2, 1).reshape(-1, n_columns)[: len(own)]
+
+        run_blocks(copy, len(leaves), _COPY_COST * LEAF * n_columns)
+        return flat

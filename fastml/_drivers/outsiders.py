@@ -8,13 +8,11 @@ import numpy as np
 
 from fastml._drivers import results, screening
 from fastml._drivers.flat import Flat, Scanner
-from fastml._drivers.kd_tree import KDTree, node_levels
+from fastml._drivers.kd_tree import KDTree, node_levels, tree_scratch
 from fastml._drivers.results import ALL_VISIBLE
 from fastml._drivers.screening import Measure
 from fastml._kernels import kd_search, scan
 from fastml._kernels.collect import NO_ROW, Nearest, Visibility
-from fastml._kernels.kd_build import LEAF
-from fastml._kernels.kd_search import STACK
 from fastml._kernels.outsiders import Outsiders, mark_mixed
 from fastml._runtime import pool
 from fastml._runtime.kinds import Array
@@ -50,10 +48,6 @@ def _scan_cost(n_rows: int, n_columns: int) -> float:
 def own_groups(n: int) -> Array:
     """Put each row in a group of its own."""
     return np.append(np.arange(n), np.full(n, -1))
-
-
-def tree_scratch() -> kd_search.Scratch:
-    return kd_search.Scratch(np.empty((STACK, 3), np.int64), np.empty(STACK), np.empty(LEAF))
 
 
 class _Search:
@@ -128,7 +122,7 @@ class TreeSearch(_Search):
         return nearest
 
     def _search(self, tree: kd_search.Tree, probes: Array, collector: Nearest | Outsiders) -> None:
-        job = self.measure.metric.term, ALL_VISIBLE, probes, tree_scratch()
+        job = self.measure.metric.term, ALL_VISIBLE, probes, tree_scratch(probes.shape[1])
         kd_search.search(*job, collector, tree, 0, NO_ROW)
 
     def _searcher(self, groups: Array, shares: Array) -> Callable[[Outsiders], None]:

@@ -54,17 +54,20 @@ def all_but_own(rows: Array, own_rows: Array) -> Array:
     return is_other
 
 
+def empty_within(limits: Array, room: int, kind: type[Within] = Within) -> Within:
+    buffers = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
+    return kind(limits, np.zeros(1, np.int64), *buffers)
+
+
 def collect_pairs(
     search: Callable[[Within], object], limits: Array, expected: int, kind: type[Within] = Within
 ) -> Within:
     """Run a search, and again with room for all of its pairs if it finds more than expected."""
     while True:
-        buffers = np.empty(expected, np.int32), np.empty(expected, np.int32), np.empty(expected)
-        pairs = kind(limits, np.zeros(1, np.int64), *buffers)
-        search(pairs)
+        search(pairs := empty_within(limits, expected, kind))
         count = int(pairs.found[0])
         if count <= expected:
-            return kind(limits, pairs.found, *(buffer[:count] for buffer in buffers))
+            return kind(limits, pairs.found, *(buffer[:count] for buffer in pairs[2:]))
         expected = count
 
 

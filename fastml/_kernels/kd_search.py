@@ -1,11 +1,15 @@
-"""Search a KD-tree depth first, nearer child first, pruning by bounding boxes."""
+"""Search a KD-tree depth first, nearer child first, pruning by bounding boxes.
+
+Distances have the bits of those in distances.py, so a scan may stand in for a tree.
+"""
 
 from typing import NamedTuple
 
 from fastml._kernels.collect import Collector, Visibility
+from fastml._kernels.distances import fold
 from fastml._kernels.kd_build import LEAF, NO_FIRST_ROW, middle
 from fastml._kernels.terms import Term
-from fastml._runtime.kernel import helper, kernel
+from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     DOUBLES,
@@ -21,6 +25,8 @@ from fastml._runtime.vector import (
 
 # More than the depth of any tree whose rows an int32 can number.
 STACK = 32
+# Covers what the order of a sum can change.
+_SLACK = 1 + 1e-7
 
 
 class Tree(NamedTuple):
@@ -34,6 +40,8 @@ class Scratch(NamedTuple):
     nodes: Output  # low, high and first row of each node that waits
     gaps: Output
     distances: Output
+    point: Output
+    n_visited: Output  # counts leaves
 
 
 @kernel
@@ -57,12 +65,13 @@ def search(
             if first_row != NO_FIRST_ROW and collector.wants(p, first_row, gap):
                 if high - low == 1:
                     patience -= _scan_leaf(
-                        term, tree, low, visibility, probe, p, scratch.distances, collector
+                        term, tree, low, visibility, probe, p, scratch, collector
                     )
                 else:
                     at = middle(low, high)
                     corners, first_rows = tree.corners[unsigned(at)], tree.first_rows[unsigned(at)]
-                    left, right = _gap(term, corners[0], probe), _gap(term, corners[1], probe)
+                    left = _gap(term, corners[0], probe, scratch.point)
+                    right = _gap(term, corners[1], probe, scratch.point)
                     later = scratch.nodes[unsigned(waiting)]
                     if left <= right:
                         later[0], later[1], later[2] = at, high, first_rows[1]
@@ -85,13 +94,24 @@ def search(
 
 
 @helper
-def _gap(term: Term, corners: Array, probe: Array) -> float:
+def _gap(term: Term, corners: Array, probe: Array, point: Output) -> float:
     """Return the distance to a box. It is summed as a point's is, so it never exceeds one's."""
+    if len(probe) >= DOUBLES:
+        for first in range(0, len(probe), DOUBLES):
+            j = minimum(first, len(probe) - DOUBLES)
+            low, high = load_doubles(corners, j), load_doubles(corners, len(probe) + j)
+            store(point, j, minimum(maximum(load_doubles(probe, j), low), high))
+        return _distance(term, point, probe)
     total = 0.0
     for j in range(len(probe)):
         nearest = minimum(maximum(probe[j], corners[0, j]), corners[1, j])
         total = term.add(total, nearest, probe[j])
     return total
+
+
+@subroutine
+def _distance(term: Term, point: Array, probe: Array) -> float:
+    return fold(term, point, probe)
 
 
 @helper
@@ -102,10 +122,11 @@ def _scan_leaf(
     visibility: Visibility,
     probe: Array,
     p: int,
-    distances: Output,
+    scratch: Scratch,
     collector: Collector,
 ) -> int:
     """Return the number of hidden points that were near enough."""
+    scratch.n_visited[0] += 1
     a = b = c = d = zero_doubles()
     for j in range(len(probe)):
         at = (leaf * len(probe) + j) * LEAF
@@ -113,7 +134,9 @@ def _scan_leaf(
         b = term.add(b, load_doubles(tree.leaves, at + DOUBLES), probe[j])
         c = term.add(c, load_doubles(tree.leaves, at + 2 * DOUBLES), probe[j])
         d = term.add(d, load_doubles(tree.leaves, at + 3 * DOUBLES), probe[j])
-    limit = collector.limit(p)
+    # Only the columns of narrow rows are summed in this order by `fold` too.
+    distances, is_wide = scratch.distances, len(probe) >= DOUBLES
+    limit = collector.limit(p) * (_SLACK if is_wide else 1.0)
     near = bits(a <= limit) | bits(b <= limit) << DOUBLES
     near |= (bits(c <= limit) | bits(d <= limit) << DOUBLES) << 2 * DOUBLES
     near &= (1 << minimum(len(tree.rows) - leaf * LEAF, LEAF)) - 1
@@ -125,6 +148,10 @@ def _scan_leaf(
     while near:
         i = lowest_bit(near)
         row, distance = tree.rows[unsigned(leaf * LEAF + i)] + 0, distances[unsigned(i)]
+        if is_wide and distance <= collector.limit(p) * _SLACK:
+            for j in range(len(probe)):
+                scratch.point[j] = tree.leaves[unsigned(leaf), j, unsigned(i)]
+            distance = _distance(term, scratch.point, probe)
         if not visibility.shows(row):
             hidden += 1
         elif collector.wants(p, row, distance):

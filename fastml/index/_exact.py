@@ -7,7 +7,7 @@ import numpy as np
 from fastml._core.matrices import copy_rows
 from fastml._drivers.flat import Flat
 from fastml._drivers.inverted import Inverted
-from fastml._drivers.kd_tree import KDTree
+from fastml._drivers.kd_tree import TreeOrScan
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import densified
 from fastml.index._base import Index
@@ -42,10 +42,10 @@ class TreeRows(DenseRows):
         return rows  # the tree is a copy
 
     def build(self, rows: Any) -> Structure:
-        return KDTree.build(self.measure, rows)
+        return TreeOrScan.build(self.measure, rows)
 
     def restore(self, arrays: dict[str, Array], n_columns: int) -> Structure:
-        return KDTree.restore(self.measure, arrays, self.metric.embedded_columns(n_columns))
+        return TreeOrScan.restore(self.measure, arrays, self.metric.embedded_columns(n_columns))
 
 
 class SparseRows:
