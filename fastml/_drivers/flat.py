@@ -33,6 +33,12 @@ _KEEP_FROM_ROWS = 1000
 _MOST_PROBES = 2048
 # The coded rows of one step stay in L2.
 _STEP_VALUES = 1 << 17
+# The first step is this long at most, and each probe begins with the rows of it that look nearest.
+_FIRST_ROWS, _FIRST_VALUES = 480, 1 << 20
+_MOST_LEADS = 32
+# From this width, the bounds of bytes can be too loose to rule out anything, so they are tried.
+_TRY_BYTES_FROM_COLUMNS = 256
+_TRIAL_PROBES, _TRIAL_K = 4, 5
 # Whole batches of the tile, and whole panels.
 _ROW_MULTIPLE = math.lcm(BATCH, MOST_LANES)
 
@@ -49,11 +55,15 @@ class Scanner:
         terms.biases.fill(np.inf)
         self.probes = scan.Probes(probes, coded, panels, terms)
 
-    def scan(self, rows: scan.Rows, coded: Coded, collector: Collector) -> int:
+    def scan(self, rows: scan.Rows, coded: Coded, collector: Collector, n_leads: int = 0) -> int:
+        """With `n_leads`, each probe begins with so many of these rows as look nearest."""
+        size = -(-len(coded.codes) // BATCH) * BATCH if n_leads else BATCH
         batch = scan.Batch(
-            np.empty(BATCH, np.int64),
-            scan.Terms(*np.empty((3, BATCH), np.float32)),
-            aligned_zeros((BATCH, 2 * self.lanes), np.float32),
+            np.empty(size, np.int64),
+            scan.Terms(*np.empty((3, size), np.float32)),
+            aligned_zeros((size, 2 * self.lanes), np.float32),
+            n_leads,
+            np.zeros(size, np.int64),
         )
         metric = self.measure.metric
         return scan.scan_screened(metric, self.screen, rows, coded, self.probes, batch, collector)
@@ -63,16 +73,12 @@ class _Pass:
     """One block of probes on its way through the rows, by the cheapest route that is working."""
 
     def __init__(
-        self, flat: "Flat", probes: Array, kept: KeptCodes | None, screened: bool = False
+        self, flat: "Flat", probes: Array, kept: KeptCodes | None, screen: Screen | None = None
     ) -> None:
         self.flat, self.measure, self.kept = flat, flat.measure, kept
         self.probes = np.ascontiguousarray(probes, self.measure.probe_dtype)
-        self.scanner: Scanner | None = None
+        self.scanner = Scanner(self.measure, screen, self.probes) if screen else None
         self.wasted = self.seen = 0
-        if screened:
-            as_bytes = self.measure.wants_bytes(probes.shape[1])
-            screen = screening.byte_screen(flat.screen) if as_bytes else flat.screen
-            self.scanner = Scanner(self.measure, screen, self.probes)
 
     def scan(self, rows: scan.Rows, collector: Collector) -> None:
         if self.kept:
@@ -85,11 +91,13 @@ class _Pass:
             scan.scan_directly(self.measure.metric, rows, self.probes, collector)
             return
         screen, X = self.scanner.screen, rows.X[rows.start : rows.stop]
-        wasted = self.scanner.scan(rows, screening.encode_rows(self.measure, screen, X), collector)
+        k = collector.rows.shape[1] if isinstance(collector, Nearest) else 0
+        n_leads = k if self.seen == 0 and k <= _MOST_LEADS else 0
+        coded = screening.encode_rows(self.measure, screen, X)
+        wasted = self.scanner.scan(rows, coded, collector, n_leads)
         # Limits are loose at first, so the first rows say little about the screen.
         self.seen += len(X)
-        k = collector.rows.shape[1] if isinstance(collector, Nearest) else 1
-        if self.seen > 400 * k and isinstance(screen.coder, ByteCoder):
+        if self.seen > 400 * max(k, 1) and isinstance(screen.coder, ByteCoder):
             self.wasted += wasted
             if self.wasted > screening.MOST_WASTE * self.seen * len(self.probes):
                 self.scanner = Scanner(self.measure, self.flat.screen, self.probes)
@@ -128,6 +136,28 @@ class Flat:
     def screen(self) -> Screen:
         return screening.float_screen(self.measure, self.X)
 
+    @functools.cached_property
+    def _byte_waste(self) -> float:
+        """The rows that bytes let through in vain for each true neighbour, among a few rows."""
+        X = np.ascontiguousarray(self.X[:: -(-len(self) // self._first_rows())])
+        screen, probes = screening.byte_screen(self.screen), X[:: -(-len(X) // _TRIAL_PROBES)]
+        scanner = Scanner(self.measure, screen, probes.astype(np.float64))
+        rows, k = scan.Rows(X, 0, len(X), results.ALL_VISIBLE), _TRIAL_K + 1  # and the row itself
+        coded = screening.encode_rows(self.measure, screen, X)
+        wasted = scanner.scan(rows, coded, results.empty_nearest(len(probes), k), k)
+        return wasted / len(probes) / _TRIAL_K
+
+    def _first_rows(self) -> int:
+        return max(1, min(_FIRST_ROWS, _FIRST_VALUES // self.X.shape[1]) // BATCH) * BATCH
+
+    def _first_screen(self, k: int) -> Screen:
+        as_bytes = self.measure.wants_bytes(self.X.shape[1])
+        if as_bytes and k and self.X.shape[1] >= _TRY_BYTES_FROM_COLUMNS:
+            # Row i is among the k nearest so far with a chance of k / i.
+            n_kept = k * (1 + math.log(max(len(self) / self._first_rows(), 1)))
+            as_bytes = n_kept * self._byte_waste < 2 * screening.MOST_WASTE * len(self)
+        return screening.byte_screen(self.screen) if as_bytes else self.screen
+
     def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
         nearest = results.empty_nearest(len(probes), k)
         kept = self._kept_codes(len(probes))
@@ -142,7 +172,7 @@ class Flat:
                 by_start.setdefault(part.start, results.empty_nearest(len(probes), k))
             search.scan(rows, results.nearest_of(by_start[part.start], block))
 
-        self._run(step, probes, visibility, kept)
+        self._run(step, probes, k, visibility, kept)
         for start in by_start.keys() - {0}:
             results.merge_nearest(nearest, by_start[start])
         return nearest
@@ -163,7 +193,7 @@ class Flat:
         def step(search: _Pass, block: slice, part: slice, rows: scan.Rows) -> None:
             found.gather(functools.partial(search.scan, rows), np.arange(block.start, block.stop))
 
-        self._run(step, probes, visibility, self._kept_codes(len(probes)))
+        self._run(step, probes, 0, visibility, self._kept_codes(len(probes)))
         return found.joined()
 
     def narrowed(self) -> "Flat":
@@ -228,9 +258,12 @@ class Flat:
         return len(self.X) * (3 + per_column * self.X.shape[1]) / (5 if kept else 1)
 
     def _run(
-        self, step: Any, probes: Array, visibility: Visibility, kept: KeptCodes | None
+        self, step: Any, probes: Array, k: int, visibility: Visibility, kept: KeptCodes | None
     ) -> None:
-        """Call step(search, block of probes, part of the rows, some rows of it) for all of them."""
+        """Call step(search, block of probes, part of the rows, some rows of it) for all of them.
+
+        k is 0 for a search within a radius.
+        """
         (n_rows, n_columns), n_probes = self.X.shape, len(probes)
         screened = (
             kept is None
@@ -252,11 +285,14 @@ class Flat:
         if screened or (kept and n_probes > 1):
             step_rows = min(step_rows, _STEP_VALUES // n_columns * (2 if kept else 1))
         step_rows = max(1, step_rows // _ROW_MULTIPLE) * _ROW_MULTIPLE
+        screen = self._first_screen(k) if screened else None
+        first_rows = self._first_rows() if screened and k else step_rows
 
         def run(task: tuple[slice, slice]) -> None:
             block, part = task
-            search = _Pass(self, probes[block], kept, screened)
-            for rows in pool.slices(part.start, part.stop, step_rows):
+            search = _Pass(self, probes[block], kept, screen)
+            first = slice(part.start, min(part.start + first_rows, part.stop))
+            for rows in first, *pool.slices(first.stop, part.stop, step_rows):
                 step(search, block, part, scan.Rows(self.X, rows.start, rows.stop, visibility))
                 advance((rows.stop - rows.start) * (block.stop - block.start))
                 pool.checkpoint()

@@ -1,5 +1,6 @@
 """Exact search by looking at every row: directly, or after the tile has screened the pairs."""
 
+import math
 from typing import NamedTuple
 
 from fastml._kernels.codes import Coded, Screen
@@ -8,7 +9,18 @@ from fastml._kernels.distances import Metric
 from fastml._kernels.tile import BATCH
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import Vector, bits, fma, lanes, load, lowest_bit, minimum, unsigned
+from fastml._runtime.vector import (
+    Vector,
+    bits,
+    fma,
+    lanes,
+    load,
+    lowest_bit,
+    minimum,
+    select,
+    unsigned,
+    zeros,
+)
 
 
 class Rows(NamedTuple):
@@ -36,11 +48,13 @@ class Probes(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Scratch for BATCH rows."""
+    """Scratch for the rows that meet a panel together: BATCH of them, or a multiple."""
 
     chosen: Output
     terms: Terms
     totals: Output
+    n_leads: int  # the rows that each probe re-scores first, since they look nearest
+    leads: Output  # for each row, as bits: the probes that it is a lead of
 
 
 @kernel
@@ -72,7 +86,7 @@ def scan_screened(
     at = 0
     while at < rows.stop - rows.start:
         count = 0
-        while count < BATCH and at < rows.stop - rows.start:
+        while count < len(batch.chosen) and at < rows.stop - rows.start:
             if rows.visibility.shows(rows.start + at):
                 limit = metric.in_code_units(collector.row_limit(rows.start + at), screen.scale)
                 put(batch.terms, count, screen.bound.for_row(*facts(coded, at), limit))
@@ -81,27 +95,63 @@ def scan_screened(
             at += 1
         for panel in range(len(probes.panels)):
             chosen = batch.chosen[:count]
-            screen.coder.compare(coded.codes, chosen, probes.panels[panel], batch.totals, 0)
-            i, survivors = _next_survivors(batch, 0, count, probes.terms, panel * width)
-            while survivors:
-                p, row = panel * width + lowest_bit(survivors), rows.start + chosen[i]
-                if p < len(probes.values):
-                    wasted += _rescore(metric, screen, rows.X, row, probes, p, collector)
-                survivors &= survivors - 1
+            for start in range(0, count, BATCH):
+                some, totals = chosen[start : start + BATCH], batch.totals[start:]
+                screen.coder.compare(coded.codes, some, probes.panels[panel], totals, 0)
+            first, flip = panel * width, -1
+            if batch.n_leads:
+                _mark_leads(batch, count, load(probes.terms.scales, first))
+                flip = 0
+            i, survivors = -1, 0
+            while flip >= -1:  # the leads, and then the other rows
+                if survivors:
+                    p, row = first + lowest_bit(survivors), rows.start + chosen[i]
+                    if p < len(probes.values):
+                        wasted += _rescore(metric, screen, rows.X, row, probes, p, collector)
+                    survivors &= survivors - 1
+                    continue
+                i, survivors = _next_survivors(batch, i + 1, count, probes.terms, first, flip)
                 if not survivors:
-                    i, survivors = _next_survivors(batch, i + 1, count, probes.terms, panel * width)
+                    i, flip = -1, flip - 1
     return wasted
 
 
 @helper
-def _next_survivors(batch: Batch, start: int, stop: int, terms: Terms, first: int) -> tuple:
-    """Return the next row that some probes of a panel cannot rule out, and those probes as bits."""
+def _mark_leads(batch: Batch, count: int, scales: Vector) -> None:
+    """Starting with its leads spares a probe about k ln(count / k) rows that others would oust."""
+    far = zeros(batch.totals) + math.inf
+    cut = 0 - far
+    for _ in range(batch.n_leads):
+        least = far
+        for i in range(count):
+            score = _score(batch, i, scales)
+            least = minimum(least, select(score > cut, score, far))
+        cut = least
+    for i in range(count):
+        batch.leads[i] = bits(_score(batch, i, scales) <= cut)
+
+
+@helper
+def _score(batch: Batch, i: int, scales: Vector) -> Vector:
+    """Return what orders the rows for each probe, roughly as their distances do."""
+    totals, at = load(batch.totals, i * batch.totals.shape[1]), unsigned(i)
+    return fma(totals * scales, batch.terms.scales[at], batch.terms.biases[at])
+
+
+@helper
+def _next_survivors(
+    batch: Batch, start: int, stop: int, terms: Terms, first: int, flip: int
+) -> tuple:
+    """Return the next row that some probes of a panel cannot rule out, and those probes as bits.
+
+    Only the probes that it is a lead of count, or with flip=-1 only the others.
+    """
     own = batch.terms
     for i in range(start, stop):
         totals, at = load(batch.totals, i * batch.totals.shape[1]), unsigned(i)
         found = survivors_of(totals, terms, first, own.scales[at], own.biases[at], own.reaches[at])
-        if found:
-            return i, found
+        if found and found & (batch.leads[at] ^ flip):
+            return i, found & (batch.leads[at] ^ flip)
     return stop, 0
 
 
