@@ -159,14 +159,14 @@ def measure_curve(trial: Trial, exam: Exam, exact_cost: float) -> Curve:
             break
         distances = _others(found, queries).distances
         deepest = int(depths.searchsorted(distances.shape[1])) + 1
-        shares = [_shares(distances <= truth[:, [each - 1]], each, depths[:deepest]) for each in ks]
+        by_k = [_recalls(distances <= truth[:, [each - 1]], each, depths[:deepest]) for each in ks]
+        means, promised = np.stack(by_k, axis=1)
         efforts.append(effort)
         savings.append(exact_cost - cost)
-        promised = np.array(list(map(_cautious_mean, shares)))
         recalls.append(np.pad(promised, ((0, 0), (0, len(depths) - deepest))))
         gain = promised[-1, -1] - recalls[np.searchsorted(efforts, effort / 3)][-1].max()
-        has_stalled = effort > 60 and gain < 0.1 * (1 - shares[-1][:, -1].mean())
-        is_whole = all(each[:, -1].min() == 1 for each in shares)
+        has_stalled = effort > 60 and gain < 0.1 * (1 - means[-1, -1])
+        is_whole = means[:, -1].min() == 1
         if promised[:, -1].min() >= _HIGHEST_RECALL or is_whole or has_stalled:
             break
         effort = max(effort + 1, round(effort * (1.25 if promised.max() > 0.8 else 1.7)))
@@ -174,13 +174,17 @@ def measure_curve(trial: Trial, exam: Exam, exact_cost: float) -> Curve:
     return Curve(np.array(efforts, np.int64), np.array(savings), ks, depths[:deepest], table)
 
 
-def _shares(is_hit: Array, k: int, depths: Array) -> Array:
-    """Return each probe's recall at each depth."""
-    hits = is_hit.cumsum(axis=1, dtype=np.int32).take(depths - 1, axis=1, mode="clip")
-    return np.minimum(hits, k) / k
-
-
-def _cautious_mean(shares: Array) -> Array:
+def _recalls(is_hit: Array, k: int, depths: Array) -> tuple[Array, Array]:
+    """Return the mean recall at each depth, and the recall that can be promised."""
+    n_probes, width = is_hit.shape
+    probes, places = np.divmod(np.flatnonzero(is_hit), width)
+    earlier = np.arange(len(probes)) - probes.searchsorted(np.arange(n_probes))[probes]
+    places, earlier = places[earlier < k], earlier[earlier < k]
+    # A hit adds 1 to its probe's count, and 2 * earlier + 1 to the square of that.
+    counts, squares = (
+        np.bincount(places, added, width).cumsum().take(depths - 1, mode="clip") / n_probes
+        for added in (None, 2 * earlier + 1)
+    )
     # One more query that fails outright keeps a small sample from promising too much.
-    errors = np.sqrt((shares.var(axis=0) + 1 / len(shares)) / len(shares))
-    return shares.mean(axis=0) - _CAUTION * errors
+    errors = np.sqrt(((squares - counts**2) / k**2 + 1 / n_probes) / n_probes)
+    return counts / k, counts / k - _CAUTION * errors

@@ -3,11 +3,12 @@
 from __future__ import annotations  # or np.random would be imported at once
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastml._drivers import screening
+from fastml._drivers import krylov, screening
 from fastml._drivers.flat import Flat
 from fastml._drivers.saved_arrays import check_arrays
 from fastml._drivers.screening import Measure
@@ -17,8 +18,7 @@ from fastml._kernels.codes import Coded, Coder, Screen
 from fastml._kernels.terms import PRODUCT
 from fastml._runtime import blas
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import aligned_zeros
-from fastml._runtime.pool import run_blocks
+from fastml._runtime.pool import run_blocks, slices
 from fastml._runtime.vector import MOST_LANES
 
 # The axes that are kept hold this share of the squared differences between neighbours.
@@ -28,6 +28,7 @@ _HEAD_SHARE = 0.9
 # The share of a row's square outside the kept axes that counts towards its distance. It is below
 # 1 because near rows agree there too.
 _OUTSIDE_SHARE = 0.55
+_MOST_EXACT_COLUMNS, _AXES_BLOCK, _POWER_STEPS = 1024, 256, 3
 
 
 class Projected(NamedTuple):
@@ -112,20 +113,6 @@ def outside_counted(coded_squares: Array, projected_squares: Array, squares: Arr
     return np.minimum(coded_squares + _OUTSIDE_SHARE * outside, 1e35)
 
 
-def _products(rows: Array, panels: Array) -> Array:
-    """Multiply float32 rows by probes. Unlike BLAS, this gives the same bits on any threads."""
-    width = len(panels) * panels.shape[2]
-    out = aligned_zeros((len(rows) + tile.TILE_ROWS, width), np.float32)
-
-    def run(block: slice) -> None:
-        tile.fill_totals(
-            PRODUCT, rows, np.arange(block.start, block.stop), panels, out[block.start :]
-        )
-
-    run_blocks(run, len(rows), width * rows.shape[1] / 40, tile.BATCH)
-    return out[: len(rows)]
-
-
 def _frame_of(flat: Flat) -> Screen:
     is_product = flat.measure is screening.INNER_PRODUCT
     screen = screening.float_screen(screening.EUCLIDEAN, flat.X) if is_product else flat.screen
@@ -154,14 +141,19 @@ class MainAxes:
             screening.encode_rows(flat.measure, self.screen, flat.X[which]).codes
             for which in (sample, *pairs)
         )
-        columns = np.ascontiguousarray(_without_outliers(rows).T)
-        scatter = _products(columns, screening.pack_panels(columns))[:, : len(columns)]
+        rows, differences = _without_outliers(rows), _without_outliers(first - second)
+        wanted = _KEPT_SHARE * np.square(differences).sum(dtype=np.float64)
+        axes, variances, energies = [], [], []
         with blas.one_thread():
-            variances, axes = (part.T[::-1] for part in np.linalg.eigh(scatter.astype(np.float64)))
-            self.axes = axes.astype(np.float32)
-            energies = np.square(_without_outliers(first - second) @ self.axes.T).sum(axis=0)
-        self.count = _enough(energies, _KEPT_SHARE)
-        self.head = _enough(variances[: self.count], _HEAD_SHARE)
+            for values, vectors in _eigenpairs(rows.T @ rows):
+                axes.append(vectors.T.astype(np.float32))
+                variances.extend(values)
+                energies.extend(np.square(krylov.combined(differences, vectors)).sum(axis=0))
+                if np.sum(energies, dtype=np.float64) >= wanted:
+                    break
+        self.axes, self.count = np.vstack(axes), _enough(energies, wanted)
+        variances = variances[: self.count]
+        self.head = _enough(variances, _HEAD_SHARE * sum(variances))
 
     def head_and_rest(self, count: int, rng: np.random.Generator) -> Projection:
         parts = np.split(self.axes[:count], [self.head])
@@ -181,10 +173,37 @@ def _mixed(axes: Array, count: int, rng: np.random.Generator) -> Array:
         return np.linalg.qr(rng.normal(size=(count, len(axes))))[0] @ axes
 
 
-def _enough(energies: Array, share: float) -> int:
-    """Return the number of first energies that hold a share of all, in whole vectors."""
-    totals, step = np.cumsum(energies), MOST_LANES // 2
-    return min((int(totals.searchsorted(share * totals[-1])) // step + 1) * step, len(totals))
+def _eigenpairs(scatter: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield eigenvalues and their vectors, the largest first, some at a time.
+
+    All of them would take time in the cube of the width. So a wide matrix gives blocks, each by
+    power steps outside the span of those before. They are orthonormal, and roughly the true ones.
+    """
+    width, rng = len(scatter), np.random.default_rng(0)
+    if width <= _MOST_EXACT_COLUMNS:
+        values, vectors = np.linalg.eigh(scatter.astype(np.float64))
+        yield values[::-1], vectors[:, ::-1]
+        return
+    found, floor = np.empty((width, 0)), 1e-7 * (scatter.trace(dtype=np.float64) or 1)
+
+    def outside(block: Array) -> Array:
+        return block - krylov.combined(found, krylov.inner(found, block)) if found.size else block
+
+    def multiply(block: Array) -> Array:
+        return outside(krylov.combined(scatter, block) + floor * block)  # the floor keeps the rank
+
+    for part in slices(0, width, _AXES_BLOCK):
+        start = outside(rng.normal(size=(width, part.stop - part.start)))
+        span = krylov.dominant_span(multiply, start, _POWER_STEPS)
+        values, vectors = np.linalg.eigh(krylov.inner(span, krylov.combined(scatter, span)))
+        yield values[::-1], (span := krylov.combined(span, vectors[:, ::-1]))
+        found = np.hstack([found, span])
+
+
+def _enough(energies: list[float], wanted: float) -> int:
+    """Return the number of first energies that add up to so much, in whole vectors."""
+    totals, step = np.cumsum(energies, dtype=np.float64), MOST_LANES // 2
+    return min((int(totals.searchsorted(wanted)) // step + 1) * step, len(totals))
 
 
 def _without_outliers(rows: Array) -> Array:
