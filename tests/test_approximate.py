@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
+from fastml._drivers import projection
 from fastml._drivers.flat import Flat
 from fastml._drivers.inverted import Inverted
 from fastml.index import (
@@ -175,6 +176,18 @@ def test_one_answer_for_any_batch_thread_count_and_after_saving(kind, metric, rn
         for size in 1, 2, 7, 100:
             assert_array_equal(index.search(rows[4200:][:size]), [part[:size] for part in wanted])
     assert 0.93 <= recall_of(index, rows[:4200], rows[4200:]) < 1
+
+
+@pytest.mark.parametrize("rank", [0, 30, 150])
+def test_axes_found_in_blocks_are_orthonormal_and_nearly_the_best(rank, rng, monkeypatch):
+    monkeypatch.setattr(projection, "_MOST_EXACT_COLUMNS", 0)
+    monkeypatch.setattr(projection, "_AXES_BLOCK", 40)
+    rows = (rng.normal(size=(150, rank)) / np.arange(1, rank + 1) ** 0.5).astype(np.float32)
+    scatter = rows @ rows.T
+    axes = np.hstack([vectors for _, vectors in projection._eigenpairs(scatter)])
+    np.testing.assert_allclose(axes.T @ axes, np.eye(150), atol=1e-6)
+    best = np.linalg.eigvalsh(scatter)[::-1].cumsum()
+    assert (np.diag(axes.T @ scatter @ axes).cumsum() >= 0.98 * best).all()
 
 
 def test_recall_chooses_among_the_kinds(rng):

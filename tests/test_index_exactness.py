@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
+from fastml._drivers.flat import Flat
 from fastml._runtime import target
 from fastml.index import FlatIndex, InvertedIndex, KDTreeIndex
 
@@ -208,6 +209,24 @@ def test_many_probes_of_a_large_tree_return_to_their_places(rng):
     assert_array_equal(index.search(Q, 3)[1], KDTree(X).query(Q, 3)[1])
     found = index.radius_search(Q, 0.02)[1]
     assert [sorted(ids) for ids in found] == list(KDTree(X).query_ball_point(Q, 0.02))
+
+
+@pytest.mark.parametrize(("rank", "is_scanned"), [(2, False), (21, True)])
+def test_a_wide_tree_and_a_scan_agree_to_the_bit(rank, is_scanned, rng, monkeypatch):
+    rows = rng.integers(-20, 20, (3100, rank)) @ rng.integers(-2, 3, (rank, 21)) / 10  # many ties
+    X, Q = rows[:3000], rows[3000:]
+    tree, flat = KDTreeIndex(X), FlatIndex(X)
+    for index in tree, flat:
+        index.remove(range(0, 3000, 9))
+    wanted = flat.search(Q)
+    within = flat.radius_search(Q, radius := np.median(wanted[0]))
+    scans = []
+    monkeypatch.setattr(Flat, "_run", lambda *args, run=Flat._run: scans.append(run(*args)))
+    for size in 20, 100:
+        assert_array_equal(tree.search(Q[:size]), [part[:size] for part in wanted])
+        for got, part in zip(tree.radius_search(Q[:size], radius), within, strict=True):
+            assert_array_equal(np.concatenate(got), np.concatenate(part[:size]))
+    assert len(scans) == 2 * is_scanned
 
 
 def test_tree_with_a_whole_region_hidden(rng):

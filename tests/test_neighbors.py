@@ -227,3 +227,35 @@ def test_a_copy_learns_on_its_own():
 def test_a_misspelt_weighting_after_fit_is_refused(data):
     with pytest.raises(ValueError, match="unifrom"):
         KNeighborsRegressor().fit(*data[:2]).set_params(weights="unifrom").predict(data[2])
+
+
+@pytest.mark.parametrize("is_graph", [False, True])
+def test_precomputed_distances_give_what_the_rows_give(is_graph, data, tmp_path):
+    X, y, Q = data
+    X[1] = X[0]  # a stored zero is a neighbour
+    given = KNeighborsTransformer(n_neighbors=20).fit(X).transform if is_graph else None
+    given = given or (lambda rows: naive.distances(X, rows, "euclidean", 2))
+    fastml.save(KNeighborsClassifier(metric="precomputed").fit(given(X), y), tmp_path / "model")
+    model, plain = fastml.load(tmp_path / "model"), KNeighborsClassifier().fit(X, y)
+    for distances, rows in (given(Q), Q), (None, None):
+        assert_array_equal(model.predict(distances), plain.predict(rows))
+        assert_allclose(model.kneighbors(distances), plain.kneighbors(rows))
+        got, wanted = model.radius_neighbors(distances, 0.8), plain.radius_neighbors(rows, 0.8)
+        assert_array_equal(np.concatenate(got[1]), np.concatenate(wanted[1]))
+    refusals = {
+        "square": lambda: model.fit(given(Q), y[:40]),
+        "Negative": lambda: model.predict(-given(Q)),
+        "150 features": lambda: model.predict(abs(Q)),
+        "partial_fit": lambda: model.partial_fit(given(X), y),
+        "only 21" if is_graph else "n_samples_fit": lambda: model.kneighbors(None, 150 - is_graph),
+    }
+    for words, call in refusals.items():
+        with pytest.raises(ValueError, match=words):
+            call()
+
+
+def test_cross_validation_cuts_precomputed_distances_both_ways(data):
+    X, y, _ = data
+    distances = naive.distances(X, X, "euclidean", 2)
+    got = cross_val_predict(KNeighborsRegressor(metric="precomputed"), distances, y)
+    assert_allclose(got, cross_val_predict(KNeighborsRegressor(), X, y))

@@ -37,7 +37,7 @@ def saved_model_scenes(path: str, forms: list[Form]) -> Iterator[Scene]:
     yield from (partial(_rehearse_file, path, form) for form in forms)
     for part in _parts(fastml.load(path, mmap=True)):
         index = part if isinstance(part, Index) else vars(part).get("_index")
-        if index is not None:
+        if isinstance(index, Index):
             kind = type(index), index.metric, index._metric.p
             yield from (partial(rehearse_index, *kind, own, forms) for own in _row_forms(index))
 

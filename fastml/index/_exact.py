@@ -69,7 +69,8 @@ class SparseRows:
         return X
 
     def owned(self, rows: Any) -> Any:
-        return rows.copy()
+        # The structure renumbers the columns into arrays of its own.
+        return type(rows)((rows.data.copy(), rows.indices, rows.indptr), rows.shape)
 
     def build(self, rows: Any) -> Structure:
         return Inverted.build(self.overlap, rows)

@@ -40,6 +40,8 @@ def borrows(X: Any, data: Any) -> bool:
         base = base.base
     if isinstance(base, np.memmap) and base.mode == "r":
         return False
+    if X is values and values.flags.owndata and frames.as_frame(data) is not None:
+        return False  # a frame lends only views of its memory
     return not isinstance(data, np.ndarray) or np.may_share_memory(values, data)
 
 

@@ -16,13 +16,16 @@ from fastml.index import FlatIndex, Index, KDTreeIndex
 from fastml.index._choice import build_kind, choose_kind, suits_tree
 from fastml.index._input import Rows, Source, read_source
 from fastml.index._metrics import NAMES, find_metric
+from fastml.neighbors._precomputed import NO_MORE_ROWS, PRECOMPUTED, Precomputed, read_square
+
+Searched = Index | Precomputed
 
 K = params.integer(1)
 MODE = params.one_of("connectivity", "distance")
 SEARCH_RULES: Mapping[str, params.Rule] = {
     "algorithm": params.one_of("auto", "brute", "kd_tree", "ball_tree"),
     "leaf_size": params.integer(1),
-    "metric": NAMES,
+    "metric": NAMES | params.one_of(PRECOMPUTED.name),
     "p": params.POSITIVE | params.NONE,
     "metric_params": params.NONE
     | params.Rule(
@@ -40,7 +43,7 @@ class NeighborsBase(Estimator):
     n_samples_fit_: int
     effective_metric_: str
     effective_metric_params_: dict[str, Any]
-    _index: Index
+    _index: Searched
 
     def _set_search(
         self,
@@ -61,12 +64,18 @@ class NeighborsBase(Estimator):
         self._check_params()
         p = (self.metric_params or {}).get("p", self.p) if self.metric == "minkowski" else None
         with jobs_context(self.n_jobs):
+            if self.metric == PRECOMPUTED.name:
+                return read_square(X)
             source = read_source(X, find_metric(self.metric, p))
         check_shape(source.X.shape, "X", 1)
         return source
 
-    def _build(self, source: Source, owned: bool = False) -> Index:
+    def _build(self, source: Source, owned: bool = False) -> Searched:
         """Unless the rows must be owned, keep a reference to X, as scikit-learn does."""
+        if source.metric is PRECOMPUTED:
+            if owned:
+                raise ValueError(NO_MORE_ROWS)
+            return Precomputed(source.X, source.names)
         kind = choose_kind(source, self.recall, self.one_at_a_time)
         if kind is KDTreeIndex and self.algorithm == "brute":
             kind = FlatIndex
@@ -75,7 +84,7 @@ class NeighborsBase(Estimator):
         with jobs_context(self.n_jobs):
             return build_kind(kind, source._replace(is_borrowed=owned), None, self.recall)
 
-    def _set_index(self, index: Index, **attributes: Any) -> None:
+    def _set_index(self, index: Searched, **attributes: Any) -> None:
         self._set_fitted(
             index._names,
             index.n_features,
@@ -92,9 +101,11 @@ class NeighborsBase(Estimator):
             return self._rows(self._index, X, learn=True)
 
     def _add(self, rows: Rows) -> None:
+        index = self._index
+        assert isinstance(index, Index)
         with jobs_context(self.n_jobs):
-            self._index._insert(rows, None, is_borrowed=True)
-        index, self.n_samples_fit_ = self._index, len(self._index)
+            index._insert(rows, None, is_borrowed=True)
+        self.n_samples_fit_ = len(index)
         is_scanned = type(index) is FlatIndex and self.algorithm != "brute"
         if is_scanned and suits_tree(index._metric, len(index), index.n_features):
             rows = index._all_rows()
@@ -108,18 +119,18 @@ class NeighborsBase(Estimator):
         )
         return other
 
-    def _rows(self, index: Index, X: Any, name: str = "X", learn: bool = False) -> Rows:
+    def _rows(self, index: Searched, X: Any, name: str = "X", learn: bool = False) -> Rows:
         if X is None and not learn:
             return index._all_rows()
         rows = index._read(X, name, learn, type(self).__name__)
         check_shape(rows.matrix.shape, name, 1)
         return rows
 
-    def _unit(self, index: Index) -> int:
+    def _unit(self, index: Searched) -> int:
         """An index counts the columns that differ; scikit-learn's hamming is their share."""
         return index.n_features if index.metric == "hamming" else 1
 
-    def _search(self, index: Index, X: Any, k: int, name: str = "X") -> tuple[Array, Array]:
+    def _search(self, index: Searched, X: Any, k: int, name: str = "X") -> tuple[Array, Array]:
         """Return distances and rows. With X=None, a training row is not its own neighbour."""
         unit = self._unit(index)
         if getattr(X, "ndim", 0) == 2 and (found := index._one(X, k, dtype=np.float64)):
@@ -226,4 +237,5 @@ class NeighborsBase(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == PRECOMPUTED.name
         return tags

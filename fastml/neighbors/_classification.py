@@ -1,14 +1,12 @@
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastml._core import params, sklearn_bridge, targets
+from fastml._core import params, targets
 from fastml._core.roles import Classifier, as_columns, check_outputs
 from fastml._drivers import voting
 from fastml._runtime.kinds import Array
-from fastml.exceptions import DataConversionWarning
 from fastml.neighbors._supervised import CHOSEN_K_RULES, FIXED_K_RULES, ChosenK, FixedK, Supervised
 
 _TIE_RULES = {
@@ -32,14 +30,8 @@ class _Voting(Classifier, Supervised):
 
     def _labels(self, y: Any, n_rows: int, name: str = "y") -> Array:
         labels = targets.check_labels(y, n_rows, type(self).__name__, name)
-        if labels.shape[1:] == (1,):
-            warnings.warn(
-                f"A column-vector {name} was passed when a 1d array was expected. "
-                "It is taken as one output.",
-                sklearn_bridge.shared_class(DataConversionWarning),
-                stacklevel=5,
-            )
-        return as_columns(labels)
+        is_column = labels.shape[1:] == (1,)
+        return as_columns(targets.single_output(labels, name) if is_column else labels)
 
     def _learn_targets(self, y: Any, n_rows: int) -> dict[str, Any]:
         classes, codes = zip(*map(targets.encode_labels, self._labels(y, n_rows).T), strict=True)

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastml._core import params
 from fastml._runtime.kinds import Array
-from fastml.index import Index
 from fastml.index._input import Source
 from fastml.neighbors._base import SEARCH_RULES, K, NeighborsBase
 
@@ -109,7 +108,7 @@ class ChosenK(Supervised):
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass both X_val and y_val, or neither.")
         source, fitted = self._learn(X, y)
-        index: Index = self._build(source)
+        index = self._build(source)
         most = min(self.max_neighbors, len(index) - (X_val is None))
         if most == 0:
             raise ValueError("Leaving one out needs two rows or more, but n_samples = 1.")

@@ -34,6 +34,8 @@ class NearestNeighbors(_Unsupervised):
         A hint.
     metric : str
         Any metric of `fastml.index`. Here "hamming" is the share of the columns that differ.
+        With "precomputed", X holds distances to the training rows, as an array or as a sparse
+        graph of the nearest ones, such as `KNeighborsTransformer` makes.
     p : float
         The power, for metric="minkowski".
     metric_params : dict, optional

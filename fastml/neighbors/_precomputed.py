@@ -1,0 +1,103 @@
+"""What stands in for an index under metric="precomputed"."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._core import columns, frames
+from fastml._core.matrices import check_matrix
+from fastml._core.saving import Saveable
+from fastml._drivers import results
+from fastml._kernels.collect import Nearest
+from fastml._runtime.kinds import Array
+from fastml._runtime.pool import run_blocks
+from fastml.index._input import Rows, Source
+from fastml.index._metrics import Metric
+
+PRECOMPUTED = Metric("precomputed", None)
+NO_MORE_ROWS = 'partial_fit cannot add rows to a matrix of distances (metric="precomputed").'
+
+
+def read_square(data: Any) -> Source:
+    X = _checked(data, "X")
+    if X.shape[0] != X.shape[1]:
+        raise ValueError(f"A precomputed matrix of distances must be square; got {X.shape}.")
+    return Source(X, PRECOMPUTED, frames.column_names(frames.as_frame(data)), {}, False)
+
+
+def _checked(data: Any, name: str) -> Any:
+    X = check_matrix(data, name)
+    if (lowest := (X if isinstance(X, np.ndarray) else X.data).min(initial=0)) < 0:
+        raise ValueError(f"Negative values in data: {name} holds a distance of {lowest:g}.")
+    return X
+
+
+class Precomputed(Saveable):
+    """Each query is its distances to the training rows. A sparse one lists only the nearest."""
+
+    metric, _metric = PRECOMPUTED.name, PRECOMPUTED
+
+    def __init__(self, X: Any, names: list[str] | None) -> None:
+        self._X, self._names, self.n_features = X, names, X.shape[1]
+
+    def __len__(self) -> int:
+        return self.n_features
+
+    def _read(self, data: Any, name: str, learn: bool, owner: str) -> Rows:
+        if learn:
+            raise ValueError(NO_MORE_ROWS)
+        columns.check_names(self._names, frames.column_names(frames.as_frame(data)))
+        X = _checked(data, name)
+        columns.check_count(len(self), X.shape[1], owner, name)
+        return Rows(X, X.dtype)
+
+    def _all_rows(self) -> Rows:
+        return Rows(self._X, self._X.dtype)
+
+    def _one(self, Q: Any, k: int, dtype: Any) -> None:
+        """There is no short route."""
+
+    def _nearest(self, Q: Any, k: int) -> tuple[Array, Array]:
+        if not isinstance(Q, np.ndarray):
+            starts, rows, distances = self._within(Q, np.inf)
+            if (counts := np.diff(starts)).min() < k:
+                raise ValueError(
+                    f"{k} neighbors per sample are required, but row {counts.argmin()} of the "
+                    f"sparse distances has only {counts.min()}. Build the graph with more."
+                )
+            places = starts[:-1, None] + np.arange(k)
+            return distances[places], rows[places]
+        nearest = results.empty_nearest(len(Q), k)
+
+        def run(block: slice) -> None:
+            own = Q[block].astype(np.float64, copy=False)
+            given = Nearest(own, np.tile(np.arange(len(self)), (len(own), 1)))
+            results.merge_nearest(results.nearest_of(nearest, block), given)
+
+        run_blocks(run, len(Q), 10 * len(self))
+        results.sort_nearest(nearest)
+        return nearest
+
+    def _within(self, Q: Any, radius: float) -> tuple[Array, Array, Array]:
+        limit = np.float64(radius)  # or it would be rounded beside float32
+        if isinstance(Q, np.ndarray):
+            probes, rows = np.divmod(np.flatnonzero(limit >= Q), len(self))
+            distances = Q[probes, rows]
+        else:
+            at = np.flatnonzero(Q.data <= limit)
+            probes = np.arange(Q.shape[0]).repeat(np.diff(Q.indptr))[at]
+            rows, distances = Q.indices[at].astype(np.int64), Q.data[at]
+        pairs = results.Pairs(probes, rows, distances.astype(np.float64, copy=False))
+        return results.sort_pairs(pairs, Q.shape[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        X = self._X
+        parts = X if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr)
+        return {"distances": parts, "names": self._names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(X := state["distances"], tuple):
+            from scipy.sparse import csr_array
+
+            X = csr_array(X, (len(X[2]) - 1,) * 2)
+        Precomputed.__init__(self, read_square(X).X, state["names"])
