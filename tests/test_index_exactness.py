@@ -131,7 +131,10 @@ def test_any_history(kind, metric, tmp_path, seed, style, steps):
         check(index, rows[shown], all_ids[shown], Q, 6, style, **options)
 
 
-@every_metric
+# Those left out meet a radius as manhattan does, and each would compile anew.
+@pytest.mark.parametrize(
+    ("kind", "metric"), [p for p in PAIRS if not p[1].startswith(("chebyshev", "hamming"))]
+)
 @pytest.mark.parametrize("style", ["normal", "ties"])
 def test_radius_search(kind, metric, style, rng):
     rows = make_rows(rng, kind, metric, style, 2530, 3 if kind is KDTreeIndex else 26)

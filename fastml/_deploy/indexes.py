@@ -41,7 +41,7 @@ def rehearse_index(
         index.add(form.of(X[:20]))
         index.remove([0])
         _search(index, form.of(X[:300]))
-    if cls is KDTreeIndex:  # a tree that prunes too little is scanned
+    if cls is KDTreeIndex and metric != "haversine":  # a tree that prunes too little is scanned
         rehearse_index(FlatIndex, metric, p, form, asked_in)
     if cls is GraphIndex:  # only awkward rows leave a node out of reach, so here is one
         edges = np.arange(2, dtype=np.int32)[:, None].repeat(DEGREE, 1)

@@ -23,8 +23,6 @@ from fastml._runtime.progress import progress_bar
 # Probes are put in spatial order when the tree outgrows the cache and there are enough of them.
 _ORDER_FROM_BYTES = 1 << 20
 _ORDER_FROM_PROBES = 4096
-# Up to this width a tree beats a scan even on noise.
-ALWAYS_PRUNED_COLUMNS = 8
 _SCAN_FROM_PROBES, _TRIAL_PROBES = 65, 6
 # A scan first copies the rows, at this many nanoseconds a value. Its own cost is a low estimate.
 _COPY_COST, _SCAN_MARGIN = 2.0, 2.0
@@ -207,7 +205,7 @@ class TreeOrScan(KDTree):
         self, probes: Array, visibility: Visibility, collector_for: Callable[[int], Collector]
     ) -> Flat | None:
         (leaves, rows, *_), (n_probes, n_columns) = self.tree, probes.shape
-        if n_columns <= ALWAYS_PRUNED_COLUMNS or n_probes < _SCAN_FROM_PROBES:
+        if n_columns < kd_search.WIDE or n_probes < _SCAN_FROM_PROBES:
             return None
         if self.measure.bound is None or leaves.nbytes > physical_memory() / 8:
             return None

@@ -1,7 +1,4 @@
-"""Search a KD-tree depth first, nearer child first, pruning by bounding boxes.
-
-Distances have the bits of those in distances.py, so a scan may stand in for a tree.
-"""
+"""Search a KD-tree depth first, nearer child first, pruning by bounding boxes."""
 
 from typing import NamedTuple
 
@@ -25,6 +22,9 @@ from fastml._runtime.vector import (
 
 # More than the depth of any tree whose rows an int32 can number.
 STACK = 32
+# From this many columns, distances are summed as in distances.py, so that a scan may stand in for
+# the tree and change no bit. That would slow narrower rows, on which a tree seldom loses by much.
+WIDE = 13
 # Covers what the order of a sum can change.
 _SLACK = 1 + 1e-7
 
@@ -96,17 +96,28 @@ def search(
 @helper
 def _gap(term: Term, corners: Array, probe: Array, point: Output) -> float:
     """Return the distance to a box. It is summed as a point's is, so it never exceeds one's."""
-    if len(probe) >= DOUBLES:
-        for first in range(0, len(probe), DOUBLES):
-            j = minimum(first, len(probe) - DOUBLES)
-            low, high = load_doubles(corners, j), load_doubles(corners, len(probe) + j)
-            store(point, j, minimum(maximum(load_doubles(probe, j), low), high))
+    if len(probe) >= WIDE:
+        _clip(probe, corners, point)
         return _distance(term, point, probe)
     total = 0.0
     for j in range(len(probe)):
         nearest = minimum(maximum(probe[j], corners[0, j]), corners[1, j])
         total = term.add(total, nearest, probe[j])
     return total
+
+
+@subroutine
+def _clip(probe: Array, corners: Array, point: Output) -> None:
+    for first in range(0, len(probe), DOUBLES):
+        j = minimum(first, len(probe) - DOUBLES)
+        low, high = load_doubles(corners, j), load_doubles(corners, len(probe) + j)
+        store(point, j, minimum(maximum(load_doubles(probe, j), low), high))
+
+
+@subroutine
+def _gather(leaf: Array, i: int, point: Output) -> None:
+    for j in range(len(leaf)):
+        point[j] = leaf[j, i]
 
 
 @subroutine
@@ -134,8 +145,7 @@ def _scan_leaf(
         b = term.add(b, load_doubles(tree.leaves, at + DOUBLES), probe[j])
         c = term.add(c, load_doubles(tree.leaves, at + 2 * DOUBLES), probe[j])
         d = term.add(d, load_doubles(tree.leaves, at + 3 * DOUBLES), probe[j])
-    # Only the columns of narrow rows are summed in this order by `fold` too.
-    distances, is_wide = scratch.distances, len(probe) >= DOUBLES
+    distances, is_wide = scratch.distances, len(probe) >= WIDE
     limit = collector.limit(p) * (_SLACK if is_wide else 1.0)
     near = bits(a <= limit) | bits(b <= limit) << DOUBLES
     near |= (bits(c <= limit) | bits(d <= limit) << DOUBLES) << 2 * DOUBLES
@@ -149,8 +159,7 @@ def _scan_leaf(
         i = lowest_bit(near)
         row, distance = tree.rows[unsigned(leaf * LEAF + i)] + 0, distances[unsigned(i)]
         if is_wide and distance <= collector.limit(p) * _SLACK:
-            for j in range(len(probe)):
-                scratch.point[j] = tree.leaves[unsigned(leaf), j, unsigned(i)]
+            _gather(tree.leaves[unsigned(leaf)], unsigned(i), scratch.point)
             distance = _distance(term, scratch.point, probe)
         if not visibility.shows(row):
             hidden += 1

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from fastml._core import frames, params
-from fastml._drivers.kd_tree import ALWAYS_PRUNED_COLUMNS
 from fastml.index._approximate import GraphIndex, IVFIndex, LSHIndex
 from fastml.index._base import Index
 from fastml.index._exact import FlatIndex, InvertedIndex, KDTreeIndex
@@ -56,5 +55,5 @@ def suits_tree(metric: Metric, n_rows: int, n_columns: int) -> bool:
     """Whether a tree beats a scan, as measured on normal noise."""
     # Boxes fit some metrics better than others, and a general power has no fast scan.
     factor = {"manhattan": 0.9, "chebyshev": 1.5, "minkowski": 3}.get(metric.name, 1)
-    most_columns = factor * max(ALWAYS_PRUNED_COLUMNS, 0.6 * math.log2(n_rows + 1))
+    most_columns = factor * max(8, 0.6 * math.log2(n_rows + 1))
     return metric.suits_trees and metric.embedded_columns(n_columns) <= most_columns
