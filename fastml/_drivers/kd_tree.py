@@ -193,13 +193,13 @@ class TreeOrScan(KDTree):
 
     def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
         flat = self._cheaper_scan(probes, visibility, lambda n: results.empty_nearest(n, k))
-        return (super() if flat is None else flat).nearest(probes, k, visibility)
+        return (super().nearest if flat is None else flat.nearest)(probes, k, visibility)
 
     def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
         flat = self._cheaper_scan(
             probes, visibility, lambda n: results.empty_within(np.full(n, limit), 0)
         )
-        return (super() if flat is None else flat).within(probes, limit, visibility)
+        return (super().within if flat is None else flat.within)(probes, limit, visibility)
 
     def _cheaper_scan(
         self, probes: Array, visibility: Visibility, collector_for: Callable[[int], Collector]

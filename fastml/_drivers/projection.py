@@ -143,7 +143,9 @@ class MainAxes:
         )
         rows, differences = _without_outliers(rows), _without_outliers(first - second)
         wanted = _KEPT_SHARE * np.square(differences).sum(dtype=np.float64)
-        axes, variances, energies = [], [], []
+        axes: list[Array] = []
+        energies: list[float] = []
+        variances: list[float] = []
         with blas.one_thread():
             for values, vectors in _eigenpairs(rows.T @ rows):
                 axes.append(vectors.T.astype(np.float32))
