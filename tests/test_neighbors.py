@@ -242,6 +242,8 @@ def test_precomputed_distances_give_what_the_rows_give(is_graph, data, tmp_path)
         assert_allclose(model.kneighbors(distances), plain.kneighbors(rows))
         got, wanted = model.radius_neighbors(distances, 0.8), plain.radius_neighbors(rows, 0.8)
         assert_array_equal(np.concatenate(got[1]), np.concatenate(wanted[1]))
+    if is_graph:
+        assert_allclose(model.kneighbors(given(Q).sorted_indices()), plain.kneighbors(Q))
     refusals = {
         "square": lambda: model.fit(given(Q), y[:40]),
         "Negative": lambda: model.predict(-given(Q)),

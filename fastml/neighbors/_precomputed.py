@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core import columns, frames
-from fastml._core.matrices import check_matrix
+from fastml._core.matrices import _sound_csr, check_matrix, check_shape
 from fastml._core.saving import Saveable
 from fastml._drivers import results
 from fastml._kernels.collect import Nearest
@@ -26,10 +26,23 @@ def read_square(data: Any) -> Source:
 
 
 def _checked(data: Any, name: str) -> Any:
+    if frames.is_sparse(data) and data.format == "csr" and data.dtype.char in "fd":
+        # A graph comes in the order of its distances, which `check_matrix` would undo.
+        check_shape(data.shape, name, 1)
+        X = _sound_csr(data, name)
+        if X.data.min(initial=0) >= 0 and X.data.max(initial=0) < np.inf:
+            return X
     X = check_matrix(data, name)
     if (lowest := (X if isinstance(X, np.ndarray) else X.data).min(initial=0)) < 0:
         raise ValueError(f"Negative values in data: {name} holds a distance of {lowest:g}.")
     return X
+
+
+def _is_nearest_first(graph: Any) -> bool:
+    distances, rows = graph.data, graph.indices
+    at = np.flatnonzero(distances[1:] <= distances[:-1]) + 1
+    at = at[(distances[at] < distances[at - 1]) | (rows[at] < rows[at - 1])]
+    return bool(np.isin(at, graph.indptr).all())
 
 
 class Precomputed(Saveable):
@@ -59,14 +72,16 @@ class Precomputed(Saveable):
 
     def _nearest(self, Q: Any, k: int) -> tuple[Array, Array]:
         if not isinstance(Q, np.ndarray):
-            starts, rows, distances = self._within(Q, np.inf)
+            starts, rows, distances = Q.indptr, Q.indices, Q.data
+            if not _is_nearest_first(Q):
+                starts, rows, distances = self._within(Q, np.inf)
             if (counts := np.diff(starts)).min() < k:
                 raise ValueError(
                     f"{k} neighbors per sample are required, but row {counts.argmin()} of the "
                     f"sparse distances has only {counts.min()}. Build the graph with more."
                 )
             places = starts[:-1, None] + np.arange(k)
-            return distances[places], rows[places]
+            return distances.take(places).astype(np.float64), rows.take(places).astype(np.int64)
         nearest = results.empty_nearest(len(Q), k)
 
         def run(block: slice) -> None:
