@@ -156,6 +156,15 @@ def test_sparse_rows_give_the_same_tree(criterion, seed, max_features, least_row
     assert_array_equal(model.apply(sp.csr_array(X)), wanted[1])
 
 
+@pytest.mark.kernels
+def test_rows_that_are_nearly_empty_end_as_dense_ones_do(rng):
+    X = rng.choice([0, -2, -1, 1, 2, np.nan], (700, 400), p=[0.995] + [0.001] * 5)
+    model = tree_for("gini").set_params(categorical_features=None)
+    model.fit(sp.csr_array(X[:500]), rng.integers(9, size=500))
+    assert X[X != 0].size < 0.02 * 700 * np.count_nonzero(model.feature_importances_)
+    assert_array_equal(model.apply(sp.csr_array(X)), model.apply(X))
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, np.asfortranarray, sp.csr_array])
 @pytest.mark.parametrize(("n_rows", "width"), [(30_000, 4), (6000, 150)])
 def test_rows_end_alike_in_any_layout_and_block(wrap, n_rows, width, rng):

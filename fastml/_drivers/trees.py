@@ -24,6 +24,8 @@ _NO_TOTALS, _NO_ENDS = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _STEP_COST = 2
 _BLOCK_VALUES = 2**21
 _SPARSE_BATCH = 112
+# Sparse rows move as sets if they fill less than this share of the columns that are tested.
+_FULLEST_FOR_SETS = 0.02
 _WORTH_MARKING = 256
 
 # Does a task for some rows, which lie in a block.
@@ -77,7 +79,9 @@ class Trees:
         self.joined, self.starts, self.n_columns = joined, starts, n_columns
         self.edges, self.uses_logs = edges, uses_logs
         self.forest = _as_forest(joined, starts)
-        self._last_rule = joined.rules.max()
+        last_rule = joined.rules.max()
+        self._has_only_thresholds = bool(last_rule <= tree_layout.MISSING_RIGHT)
+        self._has_lists = bool(last_rule >= tree_layout.SET_LISTED)
         self._row_cost = _STEP_COST * (len(joined.nodes) // len(self) + 8).bit_length() * len(self)
 
     @classmethod
@@ -166,9 +170,8 @@ class Trees:
 
     def _is_plain(self, values: Array, n_rows: int) -> int:
         """Whether the quicker steps will do. They do not pay for a search of long rows."""
-        may_be = self._last_rule <= tree_layout.MISSING_RIGHT
         pays = len(values) <= 4 * self._row_cost * n_rows
-        return int(may_be and pays and not count_outside(values, np.inf, 1))
+        return int(self._has_only_thresholds and pays and not count_outside(values, np.inf, 1))
 
     def _dense_walker(self, X: Array) -> _Walker:
         """X is in C or Fortran order."""
@@ -177,8 +180,7 @@ class Trees:
             by_column = X.T.reshape(-1)
             whole = Cells(by_column, n_rows, self._is_plain(by_column, n_rows))
             return lambda _, rows, task: descend.descend_dense(whole, 1, 0, rows, self.forest, task)
-        has_lists = self._last_rule >= tree_layout.SET_LISTED
-        marks_pay = not has_lists and n_rows >= _WORTH_MARKING and len(self) >= 2 * width
+        marks_pay = not self._has_lists and n_rows >= _WORTH_MARKING and len(self) >= 2 * width
 
         def walk(block: slice, rows: Array, task: Task) -> None:
             values = X[block].reshape(-1)
@@ -206,15 +208,24 @@ class Trees:
         )
 
     def _sparse_walker(self, X: Any) -> _Walker:
+        from fastml._kernels.descend_sparse import SET_SIZE, Spread, descend_sparse
+
         forest, numbers, width = self._on_tested_columns
+        as_sets = self._has_only_thresholds and X.nnz < _FULLEST_FOR_SETS * X.shape[0] * width
+        most_rows = min(2 * _BLOCK_VALUES // width + 1, SET_SIZE if as_sets else _SPARSE_BATCH)
 
         def walk(block: slice, rows: Array, task: Task) -> None:
             starts = X.indptr[block.start : block.stop + 1].astype(np.int64)
             entries, count = slice(starts[0], starts[-1]), len(starts) - 1
             part = Csr(starts - starts[0], numbers.take(X.indices[entries]), X.data[entries])
-            size = min(2 * _BLOCK_VALUES // width + 1, _SPARSE_BATCH, count)
-            dense, is_plain = np.zeros(width * size, X.dtype), self._is_plain(part.values, count)
-            descend.descend_sparse(part, block.start, dense, size, is_plain, rows, forest, task)
+            spread = Spread(
+                values=np.zeros(width * min(most_rows, count), X.dtype),
+                size=min(most_rows, count),
+                is_plain=self._is_plain(part.values, count),
+                holders=np.zeros(width if as_sets else 0, np.int64),
+                waiting=np.empty((SET_SIZE, 2), np.int64),
+            )
+            descend_sparse(part, block.start, spread, rows, forest, task)
 
         return walk
 

@@ -8,7 +8,6 @@ import math
 from typing import Any, NamedTuple
 
 from fastml._kernels.radix import bit_length
-from fastml._kernels.sparse import Csr
 from fastml._kernels.tree_layout import MULTIWAY, SET_LISTED, SET_OF_BITS
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
@@ -21,7 +20,7 @@ ADD_VALUES, ADD_VOTE, NOTE_NODE = range(3)
 NODES, VALUES, MEMBERS = range(3)
 # The lines of Task.batch: for each row its node, its node a round ago and its offset among the
 # cells; and the list of the rows that move.
-_NOW, _BEFORE, _OFFSETS, _MOVING = range(4)
+NOW, _BEFORE, OFFSETS, _MOVING = range(4)
 BATCH_SHAPE = 4, BATCH + 12
 # The bits of a mark that stand for a node's rule. Those above stand for its detail.
 RULE_BITS = 2
@@ -174,7 +173,7 @@ def _step_four(cells: Any, nodes: Nodes, now: tuple, offsets: tuple) -> tuple[in
 
 @helper
 def _advance(cells: Any, nodes: Nodes, count: int, n_steps: int, batch: Output) -> None:
-    now, offsets, moving = batch[_NOW], batch[_OFFSETS], batch[_MOVING]
+    now, offsets, moving = batch[NOW], batch[OFFSETS], batch[_MOVING]
     if count == 1:
         row = unsigned(moving[0])
         for _ in range(n_steps):
@@ -196,10 +195,10 @@ def _advance(cells: Any, nodes: Nodes, count: int, n_steps: int, batch: Output) 
 
 
 @subroutine
-def _descend(cells: Any, count: int, forest: Forest, tree: int, batch: Output) -> None:
+def descend_batch(cells: Any, count: int, forest: Forest, tree: int, batch: Output) -> None:
     """Move each row of the batch to where it ends."""
     nodes = forest.nodes.part(forest.starts, tree)
-    now, before, moving = batch[_NOW], batch[_BEFORE], batch[_MOVING]
+    now, before, moving = batch[NOW], batch[_BEFORE], batch[_MOVING]
     for i in range(count):
         now[i], before[i], moving[i] = 0, 0, i
     n_steps = 5 * bit_length(len(nodes.rules) >> 1) >> 2  # about the depth of most leaves
@@ -227,8 +226,8 @@ def likeliest(shares: Array, start: int, stop: int) -> int:
 
 
 @subroutine
-def _record(forest: Forest, tree: int, rows: Array, task: Task) -> None:
-    ends = task.batch[_NOW, : len(rows)]
+def record_ends(forest: Forest, tree: int, rows: Array, task: Task) -> None:
+    ends = task.batch[NOW, : len(rows)]
     if task.action == NOTE_NODE:
         for i in range(len(ends)):
             task.ends[tree, rows[i]] = ends[i]
@@ -263,45 +262,9 @@ def descend_dense(
         for first in range(0, len(rows), BATCH):
             some = rows[first : first + BATCH]
             for i in range(len(some)):
-                task.batch[_OFFSETS, i] = (some[i] - origin) * width
-            _descend(cells, len(some), forest, tree, task.batch)
-            _record(forest, tree, some, task)
-
-
-@kernel
-def descend_sparse(
-    X: Csr,
-    origin: int,
-    dense: Output,
-    size: int,
-    is_plain: int,
-    rows: Array,
-    forest: Forest,
-    task: Task,
-) -> None:
-    """`dense` is zeros, for columns x `size` rows. Rows at one node then read one cache line.
-
-    X begins with row `origin`.
-    """
-    cells, first = Cells(dense, size, is_plain), 0
-    for i in range(size):
-        task.batch[_OFFSETS, i] = i
-    while first < len(rows):
-        some = rows[first : first + size]
-        _scatter(X, origin, some, True, size, dense)
-        for tree in range(len(forest.starts) - 1):
-            _descend(cells, len(some), forest, tree, task.batch)
-            _record(forest, tree, some, task)
-        _scatter(X, origin, some, False, size, dense)
-        first += size
-
-
-@helper
-def _scatter(X: Csr, origin: int, rows: Array, is_shown: bool, stride: int, dense: Output) -> None:
-    for i in range(len(rows)):
-        for at in range(X.starts[rows[i] - origin], X.starts[rows[i] - origin + 1]):
-            entry = unsigned(at)
-            dense[unsigned(X.columns[entry] * stride + i)] = X.values[entry] if is_shown else 0.0
+                task.batch[OFFSETS, i] = (some[i] - origin) * width
+            descend_batch(cells, len(some), forest, tree, task.batch)
+            record_ends(forest, tree, some, task)
 
 
 @kernel
