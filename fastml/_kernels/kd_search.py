@@ -158,13 +158,14 @@ def _scan_leaf(
     while near:
         i = lowest_bit(near)
         row, distance = tree.rows[unsigned(leaf * LEAF + i)] + 0, distances[unsigned(i)]
-        if is_wide and distance <= collector.limit(p) * _SLACK:
-            _gather(tree.leaves[unsigned(leaf)], unsigned(i), scratch.point)
-            distance = _distance(term, scratch.point, probe)
         if not visibility.shows(row):
             hidden += 1
-        elif collector.wants(p, row, distance):
-            collector.keep(p, row, distance)
+        elif collector.wants(p, row, distance / _SLACK if is_wide else distance):
+            if is_wide:
+                _gather(tree.leaves[unsigned(leaf)], unsigned(i), scratch.point)
+                distance = _distance(term, scratch.point, probe)
+            if not is_wide or collector.wants(p, row, distance):
+                collector.keep(p, row, distance)
         near &= near - 1
     return hidden
 
