@@ -26,6 +26,11 @@ class Scaled(NamedTuple):
 
 
 @kernel
+def half(count: int):
+    return count / 2
+
+
+@kernel
 def scale(values: Array, count: int, to: Scaled):
     for i in range(count):
         to.put(i, values[i])
@@ -95,6 +100,12 @@ def test_compiled_code_refuses_what_it_would_misread(values, count, out, message
     with pytest.raises((TypeError, ValueError, OverflowError), match=message):
         scale(values, count, Scaled(out, 1.0))
     assert not out.any()
+
+
+@pytest.mark.skipif(runtime.DEBUG, reason="debug mode runs every kernel through Numba")
+def test_a_kernel_cannot_return_a_float():
+    with pytest.raises(TypeError, match="returns float64"):
+        half(3)
 
 
 @pytest.mark.skipif(runtime.DEBUG, reason="debug mode runs every kernel through Numba")

@@ -29,9 +29,9 @@ def is_sparse(data: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
-def column_names(frame: Any) -> list[str] | None:
-    """Numbered columns, as pandas makes by default, count as unnamed."""
-    names = [] if frame is None else frame.columns
+def column_names(data: Any) -> list[str] | None:
+    """Only a frame has any. Numbered columns, as pandas makes by default, count as unnamed."""
+    names = [] if data is None or (frame := as_frame(data)) is None else frame.columns
     return list(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 

@@ -112,10 +112,15 @@ def contiguous(X: Array, dtype: Any) -> Array:
 def copy_rows(X: Array, dtype: Any) -> Array:
     copy = np.empty(X.shape, dtype)
     is_by_column = X.flags.f_contiguous and X.flags.aligned and not X.flags.c_contiguous
-    if is_by_column and X.dtype == dtype and dtype in _FLOATS and X.size > _WORTH_TILES:
-        run_blocks(lambda rows: rows_from_columns(X.T, rows.start, copy[rows]), *X.shape, TILE_ROWS)
-    else:
-        run_blocks(lambda rows: np.copyto(copy[rows], X[rows], "unsafe"), *X.shape)
+    by_tiles = is_by_column and X.dtype == dtype and dtype in _FLOATS and X.size > _WORTH_TILES
+
+    def fill(rows: slice) -> None:
+        if by_tiles:
+            rows_from_columns(X.T, rows.start, copy[rows])
+        else:
+            np.copyto(copy[rows], X[rows], "unsafe")
+
+    run_blocks(fill, len(X), X.shape[1], TILE_ROWS)
     return copy
 
 
@@ -151,7 +156,7 @@ def _check_sparse(
 ) -> Any:
     check_shape(data.shape, name, least_rows)
     by_column = keep_csc and data.format == "csc"
-    X = _sound_csr(data, name, by_column)
+    X = sound_csr(data, name, by_column)
     values = as_numbers(X.data, name)
     # Before duplicates are summed, since small integers would overflow.
     X.data = np.require(values, _float_type(values.dtype), ["C", "A"])
@@ -181,7 +186,7 @@ def _has_matching_lists(X: Any) -> bool:
     return len(lengths) == X.shape[0] and lengths == list(map(len, X.data))
 
 
-def _sound_csr(data: Any, name: str, transposed: bool = False) -> Any:
+def sound_csr(data: Any, name: str, transposed: bool = False) -> Any:
     """Return a new CSR array. SciPy's own conversions trust the indices, so those come first."""
     import scipy.sparse as sp
 
@@ -205,7 +210,7 @@ def _sound_csr(data: Any, name: str, transposed: bool = False) -> Any:
         elif data.format == "lil" and not _has_matching_lists(data):
             raise ValueError("its lists of columns and of values differ in length")
         else:
-            return _sound_csr(data.tocsr(), name)
+            return sound_csr(data.tocsr(), name)
     except (ValueError, ZeroDivisionError) as error:
         raise ValueError(f"{name} is a malformed sparse matrix: {error}") from error
     return data.tocsr()

@@ -90,7 +90,7 @@ class TableEstimator(Estimator):
 
     def _like_fit(self, X: Any) -> Any:
         table = X if frames.is_sparse(X) else as_table(X, "X", 1)
-        columns.check_names(getattr(self, "feature_names_in_", None), _names(table))
+        columns.check_names(getattr(self, "feature_names_in_", None), frames.column_names(table))
         columns.check_count(self.n_features_in_, table.shape[-1], type(self).__name__)
         return table
 
@@ -103,7 +103,7 @@ class TableEstimator(Estimator):
 def learn_table(X: Any, categorical: Any = None) -> Table:
     """`categorical` lists columns to take as categories whatever they hold, or is "all"."""
     table = X if frames.is_sparse(X) else as_table(X, "X", 1)
-    names = _names(table)
+    names = frames.column_names(table)
     unknown = {} if frames.is_sparse(X) else dict.fromkeys(range(table.shape[1]), NOTHING)
     return _learn(table, names, {}, unknown, _chosen(categorical, table, names))
 
@@ -113,12 +113,8 @@ def number_table(X: Any, model: TableEstimator | None) -> Table:
     if model is not None:
         names = getattr(model, "feature_names_in_", None)
         return Table(model._read_numbers(X), None if names is None else list(names), {}, {})
-    names = frames.column_names(frames.as_frame(X))
+    names = frames.column_names(X)
     return Table(check_matrix(X, if_missing=None, keep_bytes=True), names, {}, {})
-
-
-def _names(table: Any) -> list[str] | None:
-    return frames.column_names(table) if hasattr(table, "columns") else None
 
 
 def _holds_numbers(table: Any) -> bool:

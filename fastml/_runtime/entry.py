@@ -57,6 +57,8 @@ def build(body: Any, kind: TupleKind, name: str) -> ir.Module:
         call(builder, "kernel_may_raise", ir.VoidType())
     call(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
     returned = body.signature.return_type
+    if not isinstance(returned, types.NoneType | types.Integer | types.Boolean):
+        raise TypeError(f"{name} returns {returned}; a kernel returns an int, or writes an Output.")
     builder.ret(
         _WORD(0) if returned == types.none else context.cast(builder, result, returned, types.int64)
     )

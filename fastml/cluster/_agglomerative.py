@@ -109,7 +109,7 @@ class AgglomerativeClustering(Estimator):
         from fastml.cluster._metrics import read_source
 
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = densified(check_matrix(X, least_rows=2))
         require_rows(len(X), self.n_clusters or 1)
         matrix = linkage.linkage_matrix(read_source(X, self.metric), self.linkage)

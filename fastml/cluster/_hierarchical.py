@@ -97,7 +97,7 @@ class HierarchicalKMeans(CentreModel):
         from fastml._drivers.centre_tree import Limits, grow
 
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X, k = check_matrix(X, keep_bytes=True), self.n_clusters
         require_rows(X.shape[0], k or 1)
         weights, rng = check_weights(sample_weight, X.shape[0]), params.make_rng(self.random_state)

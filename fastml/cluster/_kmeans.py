@@ -96,7 +96,7 @@ class KMeans(StartedModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. In the objective, a weight counts as that many copies of a row."""
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X, k = check_matrix(X, keep_bytes=True), int(self.n_clusters)
         require_rows(X.shape[0], k)
         weights, rng = check_weights(sample_weight, X.shape[0]), params.make_rng(self.random_state)

@@ -110,7 +110,7 @@ class MiniBatchKMeans(StartedModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. Batches draw rows in proportion to their weights."""
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = check_matrix(X, keep_bytes=True)
         n_rows, size = X.shape[0], min(self.batch_size, X.shape[0])
         weights, rng = check_weights(sample_weight, n_rows), params.make_rng(self.random_state)
@@ -137,7 +137,7 @@ class MiniBatchKMeans(StartedModel):
             centres = np.add(self._checked_centres(X), self._remainders, dtype=float)
             means = running_means(X, centres, self._masses, self._n_seen, self.reassignment_ratio)
         else:
-            names = frames.column_names(frames.as_frame(X))
+            names = frames.column_names(X)
             X, rng = check_matrix(X, keep_bytes=True), params.make_rng(self.random_state)
             weights = check_weights(sample_weight, X.shape[0])
             means = self._begin(X, weights, rng)

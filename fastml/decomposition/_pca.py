@@ -120,7 +120,7 @@ class PCA(GaussianProjection):
         from fastml._drivers import principal
 
         self._check_params()
-        names, old = frames.column_names(frames.as_frame(X)), None
+        names, old = frames.column_names(X), None
         if not self.__sklearn_is_fitted__():
             X = check_matrix(X)
         else:

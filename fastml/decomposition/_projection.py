@@ -28,7 +28,7 @@ def reading(data: Any, sample_weight: Any) -> Iterator[tuple[Any, Any, Array | N
     X = check_matrix(data, scan=sample_weight is not None)
     weights = None if sample_weight is None else check_weights(sample_weight, X.shape[0])
     try:
-        yield frames.column_names(frames.as_frame(data)), X, weights
+        yield frames.column_names(data), X, weights
     except NotFinite:
         check_matrix(data)
         raise ValueError("The weighted squares of X overflow. Scale sample_weight down.") from None

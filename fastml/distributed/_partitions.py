@@ -144,7 +144,7 @@ def _computed_together(client: Any, lazy: dict[str, Any]) -> dict[str, list]:
 
 
 def _form(block: Any) -> tuple:
-    names = frames.column_names(frames.as_frame(block)) if block.ndim == 2 else None
+    names = frames.column_names(block) if block.ndim == 2 else None
     return block.shape[0], block.shape[1:], names
 
 

@@ -83,7 +83,7 @@ class SimpleImputer(Preprocessor):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the fill of each column."""
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         may_be_text = self.strategy in _FOR_ANY_VALUES and not is_plainly_numeric(X)
         coded = read_coded(X, self.missing_values) if may_be_text else []
         fills_text = self.strategy == "constant" and isinstance(self.fill_value, str)
@@ -143,7 +143,7 @@ class SimpleImputer(Preprocessor):
     def transform(self, X: Any) -> Any:
         """Return X with its gaps filled."""
         self._check_fitted()
-        given = frames.column_names(frames.as_frame(X))
+        given = frames.column_names(X)
         columns.check_names(getattr(self, "feature_names_in_", None), given)
         fill = self._fill_objects if self.statistics_.dtype == object else self._fill_numbers
         filled, gaps = fill(X)

@@ -194,7 +194,7 @@ class Index(Saveable):
 
     def _read(self, data: Any, name: str, learn: bool = False, owner: str = "") -> Rows:
         if self._names is not None:
-            columns.check_names(self._names, frames.column_names(frames.as_frame(data)))
+            columns.check_names(self._names, frames.column_names(data))
         X = self._metric.read(
             data, name, self._books, learn, learn and self._snapshot[:2] == ((), 0)
         )

@@ -29,7 +29,7 @@ class Source(NamedTuple):
 def read_source(data: Any, metric: Metric) -> Source:
     books: Codebooks = {}
     X = metric.read(data, "X", books, True, True)
-    return Source(X, metric, frames.column_names(frames.as_frame(data)), books, borrows(X, data))
+    return Source(X, metric, frames.column_names(data), books, borrows(X, data))
 
 
 def borrows(X: Any, data: Any) -> bool:

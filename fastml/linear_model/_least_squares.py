@@ -68,7 +68,7 @@ class _LeastSquares(GaussianModel):
         goes_on, scan = is_partial and self.__sklearn_is_fitted__(), sample_weight is not None
         X = self._check_like_fit(given, scan=scan) if goes_on else check_matrix(given, scan=scan)
         names = getattr(self, "feature_names_in_", None)
-        names = names if goes_on else frames.column_names(frames.as_frame(given))
+        names = names if goes_on else frames.column_names(given)
         y = targets.check_values(y, X.shape[0], type(self).__name__)
         Y = check_outputs(y, len(self._sums["errors"])) if goes_on else as_columns(y)
         weights = None if sample_weight is None else targets.check_weights(sample_weight, len(Y))

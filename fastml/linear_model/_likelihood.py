@@ -137,7 +137,7 @@ class LikelihoodModel(LinearModel):
 
 def check_rows(X: Any) -> tuple[Any, list[str] | None]:
     """Return X, with dense values still to be scanned, and its column names."""
-    return check_matrix(X, scan=False), frames.column_names(frames.as_frame(X))
+    return check_matrix(X, scan=False), frames.column_names(X)
 
 
 def one_hot(codes: Array, n_classes: int) -> Array:

@@ -46,7 +46,7 @@ class LocallyWeightedRegression(Regressor):
         from fastml._drivers import local_regression as local
 
         self._check_params()
-        names, X = frames.column_names(frames.as_frame(X)), densified(check_matrix(X))
+        names, X = frames.column_names(X), densified(check_matrix(X))
         y = targets.check_values(y, len(X), type(self).__name__)
         kept = np.flatnonzero(weights := targets.check_weights(sample_weight, len(X)))
         rows = local.Rows(

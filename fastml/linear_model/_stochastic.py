@@ -106,7 +106,7 @@ class StochasticModel(LinearModel):
     def _rows(self, X: Any, goes_on: bool) -> tuple[Any, Any]:
         if goes_on:
             return self._check_like_fit(X), getattr(self, "feature_names_in_", None)
-        return check_matrix(X), frames.column_names(frames.as_frame(X))
+        return check_matrix(X), frames.column_names(X)
 
     def _start(self, n_models: int, width: int, coef: Any, intercept: Any, keeps: bool) -> Array:
         """Return the first coefficients, with the intercepts as the last column."""

@@ -171,7 +171,7 @@ class GaussianMixture(Estimator):
         from fastml._drivers.mixture_em import rows_here
 
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = self._training_rows(X)
         self._check_size(len(X))
         weights = check_weights(sample_weight, len(X))

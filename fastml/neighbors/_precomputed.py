@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core import columns, frames
-from fastml._core.matrices import _sound_csr, check_matrix, check_shape
+from fastml._core.matrices import check_matrix, check_shape, sound_csr
 from fastml._core.saving import Saveable
 from fastml._drivers import results
 from fastml._kernels.collect import Nearest
@@ -22,14 +22,14 @@ def read_square(data: Any) -> Source:
     X = _checked(data, "X")
     if X.shape[0] != X.shape[1]:
         raise ValueError(f"A precomputed matrix of distances must be square; got {X.shape}.")
-    return Source(X, PRECOMPUTED, frames.column_names(frames.as_frame(data)), {}, False)
+    return Source(X, PRECOMPUTED, frames.column_names(data), {}, False)
 
 
 def _checked(data: Any, name: str) -> Any:
     if frames.is_sparse(data) and data.format == "csr" and data.dtype.char in "fd":
         # A graph comes in the order of its distances, which `check_matrix` would undo.
         check_shape(data.shape, name, 1)
-        X = _sound_csr(data, name)
+        X = sound_csr(data, name)
         if X.data.min(initial=0) >= 0 and X.data.max(initial=0) < np.inf:
             return X
     X = check_matrix(data, name)
@@ -59,7 +59,7 @@ class Precomputed(Saveable):
     def _read(self, data: Any, name: str, learn: bool, owner: str) -> Rows:
         if learn:
             raise ValueError(NO_MORE_ROWS)
-        columns.check_names(self._names, frames.column_names(frames.as_frame(data)))
+        columns.check_names(self._names, frames.column_names(data))
         X = _checked(data, name)
         columns.check_count(len(self), X.shape[1], owner, name)
         return Rows(X, X.dtype)

@@ -72,7 +72,7 @@ class PolynomialFeatures(Preprocessor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count the columns and their terms."""
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         width = check_matrix(X, keep_csc=True, keep_fortran=True).shape[1]
         self._set_fitted(names, width, n_output_features_=self._plan(width).count(width))
         return self

@@ -54,7 +54,7 @@ class StandardScaler(Preprocessor):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measure the columns. A weight counts as that many copies of a row."""
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         return self._store(names, self._measure(X, check_matrix, sample_weight))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -136,7 +136,7 @@ class LinearSVC(_LinearMachine, LinearClassifier):
         self._check_params()
         if self.penalty == "l1" and self.loss == "hinge":
             raise ValueError("penalty='l1' needs loss='squared_hinge'.")
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = check_matrix(X)
         classes, codes, weights, factors = weighted_labels(self, y, sample_weight, X.shape[0])
         costs = self.C * weights
@@ -216,7 +216,7 @@ class LinearSVR(_LinearMachine, Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A weight counts as that many copies of its row."""
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = check_matrix(X)
         y = targets.single_output(targets.check_values(y, X.shape[0], "LinearSVR"))
         costs = self.C * targets.check_weights(sample_weight, len(y))

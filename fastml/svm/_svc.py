@@ -148,7 +148,7 @@ class SVC(KernelMachine, Classifier):
         from fastml._drivers.svm_training import held_out_decisions, train_classes
 
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = check_matrix(X)
         classes, codes, weights, factors = weighted_labels(self, y, sample_weight, X.shape[0])
         matrix, kernel = self._training_input(X, weights)

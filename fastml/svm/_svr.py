@@ -81,7 +81,7 @@ class SVR(KernelMachine, Regressor):
         from fastml._drivers.svm_training import train_regression
 
         self._check_params()
-        names = frames.column_names(frames.as_frame(X))
+        names = frames.column_names(X)
         X = check_matrix(X)
         y = targets.single_output(targets.check_values(y, X.shape[0], "SVR"))
         weights = targets.check_weights(sample_weight, len(y))
