@@ -232,6 +232,26 @@ def test_a_wide_tree_and_a_scan_agree_to_the_bit(rank, is_scanned, rng, monkeypa
     assert len(scans) == 2 * is_scanned
 
 
+def test_a_mapped_tree_is_scanned_in_pieces(rng, monkeypatch, tmp_path):
+    X, Q = rng.integers(2, size=(20_000, 21)) / 10, rng.integers(2, size=(70, 21)) / 10
+    fastml.save(KDTreeIndex(X), tmp_path / "tree")
+    tree, flat = fastml.load(tmp_path / "tree", mmap=True), FlatIndex(X)
+    for index in tree, flat:
+        index.remove(range(0, 20_000, 9))
+    wanted, within = flat.search(Q, 2000), flat.radius_search(Q, 0.21)
+    sizes = []
+    monkeypatch.setattr("fastml._drivers.kd_tree._PIECE_BYTES", X.nbytes // 10)
+    monkeypatch.setattr(
+        Flat, "_run", lambda own, *args, run=Flat._run: sizes.append(len(own)) or run(own, *args)
+    )
+    assert_array_equal(tree.search(Q, 2000), wanted)  # more than any piece shows
+    assert_array_equal(tree.search(Q), [part[:, :10] for part in wanted])
+    for got, part in zip(tree.radius_search(Q, 0.21), within, strict=True):
+        assert_array_equal(np.concatenate(got), np.concatenate(part))
+    assert sum(sizes) == 3 * len(X)
+    assert max(sizes) <= len(X) / 9
+
+
 def test_tree_with_a_whole_region_hidden(rng):
     X, Q = rng.random((5000, 2)), rng.random((60, 2)) / 4
     allowed = np.flatnonzero(X[:, 0] > 0.4)

@@ -1,7 +1,7 @@
 """Exact search in few dimensions, with a KD-tree (Friedman, Bentley and Finkel, 1977)."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +16,7 @@ from fastml._kernels.collect import NO_ROW, Collector, Nearest, Visibility
 from fastml._kernels.kd_build import LEAF, Boxes, Cloud
 from fastml._kernels.kd_search import STACK, Tree
 from fastml._runtime.kinds import Array
-from fastml._runtime.memory import physical_memory
-from fastml._runtime.pool import run_blocks
+from fastml._runtime.pool import run_blocks, slices
 from fastml._runtime.progress import progress_bar
 
 # Probes are put in spatial order when the tree outgrows the cache and there are enough of them.
@@ -26,6 +25,8 @@ _ORDER_FROM_PROBES = 4096
 _SCAN_FROM_PROBES, _TRIAL_PROBES = 65, 6
 # A scan first copies the rows, at this many nanoseconds a value. Its own cost is a low estimate.
 _COPY_COST, _SCAN_MARGIN = 2.0, 2.0
+# It copies so much at a time, since the tree may be mapped, and many threads may search it.
+_PIECE_BYTES = 1 << 25
 
 
 def node_levels(n_leaves: int) -> list[Array]:
@@ -192,23 +193,32 @@ class TreeOrScan(KDTree):
     """Scans its rows for a batch where a few trial probes show that it prunes too little."""
 
     def nearest(self, probes: Array, k: int, visibility: Visibility) -> Nearest:
-        flat = self._cheaper_scan(probes, visibility, lambda n: results.empty_nearest(n, k))
-        return (super().nearest if flat is None else flat.nearest)(probes, k, visibility)
+        if not self._prefers_scan(probes, visibility, lambda n: results.empty_nearest(n, k)):
+            return super().nearest(probes, k, visibility)
+        nearest = results.empty_nearest(len(probes), k)
+        for flat, rows, shown in self._pieces(visibility):
+            distances, places = flat.nearest(probes, k, shown)
+            found = np.append(rows, NO_ROW).take(places, mode="clip")
+            results.merge_nearest(nearest, Nearest(distances, found))
+        return nearest
 
     def within(self, probes: Array, limit: float, visibility: Visibility) -> Pairs:
-        flat = self._cheaper_scan(
+        if not self._prefers_scan(
             probes, visibility, lambda n: results.empty_within(np.full(n, limit), 0)
-        )
-        return (super().within if flat is None else flat.within)(probes, limit, visibility)
+        ):
+            return super().within(probes, limit, visibility)
+        found = PairList(limit)
+        for flat, rows, shown in self._pieces(visibility):
+            pairs = flat.within(probes, limit, shown)
+            found.add(pairs._replace(rows=rows[pairs.rows]))
+        return found.joined()
 
-    def _cheaper_scan(
+    def _prefers_scan(
         self, probes: Array, visibility: Visibility, collector_for: Callable[[int], Collector]
-    ) -> Flat | None:
-        (leaves, rows, *_), (n_probes, n_columns) = self.tree, probes.shape
-        if n_columns < kd_search.WIDE or n_probes < _SCAN_FROM_PROBES:
-            return None
-        if self.measure.bound is None or leaves.nbytes > physical_memory() / 8:
-            return None
+    ) -> bool:
+        n_probes, n_columns = probes.shape
+        if n_columns < kd_search.WIDE or n_probes < _SCAN_FROM_PROBES or self.measure.bound is None:
+            return False
         tried = np.ascontiguousarray(probes[:: -(-n_probes // _TRIAL_PROBES)], np.float64)
 
         def count_leaves(block: slice) -> int:
@@ -219,14 +229,29 @@ class TreeOrScan(KDTree):
 
         point_cost = _point_cost(n_columns)
         visited = LEAF * sum(run_blocks(count_leaves, len(tried), len(self) * point_cost))
-        flat = Flat(self.measure, np.zeros((len(self), n_columns), leaves.dtype))
-        scan_cost = _COPY_COST * flat.X.size + _SCAN_MARGIN * flat.batch_cost(probes)
-        if visited / len(tried) * n_probes * point_cost < scan_cost:
-            return None
+        one_row = Flat(self.measure, tried[:1])
+        row_cost = _COPY_COST * n_columns + _SCAN_MARGIN * one_row.batch_cost(probes)
+        return bool(visited / len(tried) * n_probes * point_cost >= len(self) * row_cost)
 
-        def copy(block: slice) -> None:
-            own = rows[block.start * LEAF : block.stop * LEAF]
-            flat.X[own] = leaves[block].transpose(0, 2, 1).reshape(-1, n_columns)[: len(own)]
+    def _pieces(self, visibility: Visibility) -> Iterator[tuple[Flat, Array, Visibility]]:
+        """Yield copies of some rows at a time, with their numbers and which of them show.
 
-        run_blocks(copy, len(leaves), _COPY_COST * LEAF * n_columns)
-        return flat
+        The numbers ascend in each, so that a scan breaks ties as the tree does.
+        """
+        (leaves, rows, *_), (hidden_from, version) = self.tree, visibility
+        n_columns, places = leaves.shape[1], np.empty(len(self), np.int32)
+
+        def copy(X: Array, first: int, block: slice) -> None:
+            start, stop = first + block.start, first + block.stop
+            own = places[rows[start * LEAF : stop * LEAF]]
+            X[own] = leaves[start:stop].transpose(0, 2, 1).reshape(-1, n_columns)[: len(own)]
+
+        n_pieces = -(-leaves.nbytes // _PIECE_BYTES)
+        for piece in slices(0, len(leaves), -(-len(leaves) // n_pieces)):
+            numbers = np.sort(rows[piece.start * LEAF : piece.stop * LEAF])
+            places[numbers] = np.arange(len(numbers), dtype=np.int32)
+            flat = Flat(self.measure, np.zeros((len(numbers), n_columns), leaves.dtype))
+            fill = functools.partial(copy, flat.X, piece.start)
+            run_blocks(fill, piece.stop - piece.start, _COPY_COST * LEAF * n_columns)
+            shown = Visibility(hidden_from[numbers], version) if len(hidden_from) else visibility
+            yield flat, numbers, shown

@@ -84,9 +84,12 @@ class PairList:
         """Keep what a search finds for the probes that have these numbers."""
         found = collect_pairs(search, np.full(len(probes), self.limit), self.expected)
         self.expected = max(self.expected, 2 * len(found.rows))
-        self.count += len(found.rows)
+        self.add(Pairs(probes[found.probes], found.rows.copy(), found.distances.copy()))
+
+    def add(self, pairs: Pairs) -> None:
+        self.count += len(pairs.rows)
         require_memory(64 * self.count, "The neighbours within this radius")
-        self.parts.append(Pairs(probes[found.probes], found.rows.copy(), found.distances.copy()))
+        self.parts.append(pairs)
 
     def joined(self) -> Pairs:
         return join_pairs(self.parts)
