@@ -248,12 +248,20 @@ def test_precomputed_distances_give_what_the_rows_give(is_graph, data, tmp_path)
         "square": lambda: model.fit(given(Q), y[:40]),
         "Negative": lambda: model.predict(-given(Q)),
         "150 features": lambda: model.predict(abs(Q)),
-        "partial_fit": lambda: model.partial_fit(given(X), y),
         "only 21" if is_graph else "n_samples_fit": lambda: model.kneighbors(None, 150 - is_graph),
     }
     for words, call in refusals.items():
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def test_precomputed_distances_have_no_partial_fit():
+    for cls in KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors:
+        model = cls(metric="precomputed")
+        assert not hasattr(model, "partial_fit")
+        model.fit(1 - np.eye(3), [0, 1, 1]).set_params(metric="euclidean")
+        with pytest.raises(AttributeError, match="matrix of distances"):
+            model.partial_fit(np.eye(3), [0, 1, 1])
 
 
 def test_cross_validation_cuts_precomputed_distances_both_ways(data):

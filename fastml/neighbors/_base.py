@@ -16,7 +16,7 @@ from fastml.index import FlatIndex, Index, KDTreeIndex
 from fastml.index._choice import build_kind, choose_kind, suits_tree
 from fastml.index._input import Rows, Source, read_source
 from fastml.index._metrics import NAMES, find_metric
-from fastml.neighbors._precomputed import NO_MORE_ROWS, PRECOMPUTED, Precomputed, read_square
+from fastml.neighbors._precomputed import PRECOMPUTED, Precomputed, read_square
 
 Searched = Index | Precomputed
 
@@ -73,8 +73,6 @@ class NeighborsBase(Estimator):
     def _build(self, source: Source, owned: bool = False) -> Searched:
         """Unless the rows must be owned, keep a reference to X, as scikit-learn does."""
         if source.metric is PRECOMPUTED:
-            if owned:
-                raise ValueError(NO_MORE_ROWS)
             return Precomputed(source.X, source.names)
         kind = choose_kind(source, self.recall, self.one_at_a_time)
         if kind is KDTreeIndex and self.algorithm == "brute":

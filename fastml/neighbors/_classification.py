@@ -7,6 +7,7 @@ from fastml._core import params, targets
 from fastml._core.roles import Classifier, as_columns, check_outputs
 from fastml._drivers import voting
 from fastml._runtime.kinds import Array
+from fastml.neighbors._precomputed import unless_precomputed
 from fastml.neighbors._supervised import CHOSEN_K_RULES, FIXED_K_RULES, ChosenK, FixedK, Supervised
 
 _TIE_RULES = {
@@ -131,6 +132,7 @@ class KNeighborsClassifier(_Voting, FixedK):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
         )
 
+    @unless_precomputed
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Add a copy of these examples. New classes may appear at any time, or be named ahead."""
         if self.__sklearn_is_fitted__():

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._core import columns, frames
 from fastml._core.matrices import check_matrix, check_shape, sound_csr
+from fastml._core.optional_methods import OptionalMethod
 from fastml._core.saving import Saveable
 from fastml._drivers import results
 from fastml._kernels.collect import Nearest
@@ -15,7 +16,15 @@ from fastml.index._input import Rows, Source
 from fastml.index._metrics import Metric
 
 PRECOMPUTED = Metric("precomputed", None)
-NO_MORE_ROWS = 'partial_fit cannot add rows to a matrix of distances (metric="precomputed").'
+
+
+class unless_precomputed(OptionalMethod):
+    """For `partial_fit`. The metric of a fit holds until the next, whatever is set meanwhile."""
+
+    def why_absent(self, model: Any, name: str) -> str | None:
+        if PRECOMPUTED.name in (model.metric, getattr(model, "effective_metric_", None)):
+            return 'rows cannot be added to a matrix of distances (metric="precomputed")'
+        return None
 
 
 def read_square(data: Any) -> Source:
@@ -57,8 +66,6 @@ class Precomputed(Saveable):
         return self.n_features
 
     def _read(self, data: Any, name: str, learn: bool, owner: str) -> Rows:
-        if learn:
-            raise ValueError(NO_MORE_ROWS)
         columns.check_names(self._names, frames.column_names(data))
         X = _checked(data, name)
         columns.check_count(len(self), X.shape[1], owner, name)

@@ -7,6 +7,7 @@ from fastml._core import params, targets
 from fastml._core.roles import Regressor, as_columns, check_outputs, r2_from_errors
 from fastml._drivers import voting
 from fastml._runtime.kinds import Array
+from fastml.neighbors._precomputed import unless_precomputed
 from fastml.neighbors._supervised import CHOSEN_K_RULES, FIXED_K_RULES, ChosenK, FixedK, Supervised
 
 
@@ -61,6 +62,7 @@ class KNeighborsRegressor(_Averaging, FixedK):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, one_at_a_time
         )
 
+    @unless_precomputed
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add a copy of these examples."""
         if self.__sklearn_is_fitted__():

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 from fastml._core import params
 from fastml._core.roles import Transformer
 from fastml.neighbors._base import MODE, SEARCH_RULES, K, NeighborsBase
+from fastml.neighbors._precomputed import unless_precomputed
 
 
 class _Unsupervised(NeighborsBase):
@@ -12,6 +13,7 @@ class _Unsupervised(NeighborsBase):
         self._set_index(self._build(self._read_source(X)))
         return self
 
+    @unless_precomputed
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a copy of these rows after those that are there."""
         if self.__sklearn_is_fitted__():

@@ -1,29 +1,19 @@
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from fastml._core import params
 from fastml._core.estimator import Estimator
+from fastml._core.optional_methods import OptionalMethod
 from fastml._runtime.config import config_context, get_config
 from fastml._runtime.kinds import Array
 from fastml.pipeline import _routing, _steps
 from fastml.pipeline._steps import STEPS, NamedSteps, is_skipped
 
 
-class _if_last_step_has:
-    """A method that exists only where the last step has it, so `hasattr` tells the truth."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method = method
-        self.__wrapped__, self.__doc__ = method, method.__doc__  # for the API reference
-
-    def __get__(self, pipeline: "Pipeline | None", owner: type) -> Callable[..., Any]:
-        name = self.method.__name__
-        if pipeline is not None and not pipeline._has(name):
-            raise AttributeError(
-                f"This Pipeline has no attribute {name!r}: its last step lacks it."
-            )
-        return self.method.__get__(pipeline, owner)
+class _if_last_step_has(OptionalMethod):
+    def why_absent(self, model: "Pipeline", name: str) -> str | None:
+        return None if model._has(name) else "its last step lacks it"
 
 
 class Pipeline(Estimator):
