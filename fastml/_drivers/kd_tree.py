@@ -27,6 +27,8 @@ _SCAN_FROM_PROBES, _TRIAL_PROBES = 65, 6
 _COPY_COST, _SCAN_MARGIN = 2.0, 2.0
 # It copies so much at a time, since the tree may be mapped, and many threads may search it.
 _PIECE_BYTES = 1 << 25
+# With its boxes and misses of the cache, a wide tree takes this many times the cost of its points.
+_TREE_MARGIN = 3.0
 
 
 def node_levels(n_leaves: int) -> list[Array]:
@@ -227,7 +229,7 @@ class TreeOrScan(KDTree):
             kd_search.search(*job, self.tree, 0, NO_ROW)
             return int(scratch.n_visited[0])
 
-        point_cost = _point_cost(n_columns)
+        point_cost = _TREE_MARGIN * _point_cost(n_columns)
         visited = LEAF * sum(run_blocks(count_leaves, len(tried), len(self) * point_cost))
         one_row = Flat(self.measure, tried[:1])
         row_cost = _COPY_COST * n_columns + _SCAN_MARGIN * one_row.batch_cost(probes)
