@@ -397,3 +397,10 @@ def test_radix_sort_is_a_stable_sort(seed, size, kind):
 def test_radix_sort_in_blocks(rng):
     values = np.where(rng.random(600_000) < 0.4, 0.5, rng.random(600_000))
     assert_array_equal(argsort(values).order, np.argsort(values, stable=True))
+
+
+def test_rows_past_two_billion_cells_are_read_where_they_lie():
+    X = np.zeros((12_000, 200_000), np.uint8)  # pages that are never written take no memory
+    X[-1, 5] = 1
+    model = DecisionTreeClassifier().fit(X[-2:], [0, 1])
+    assert_array_equal(np.flatnonzero(model.predict(X)), [len(X) - 1])

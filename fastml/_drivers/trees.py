@@ -244,11 +244,13 @@ class Trees:
 
         stored = min(width, 4 * self._row_cost) if is_dense else X.nnz // n_rows + 1
         row_cost = self._row_cost + stored / 2
-        if n_rows * row_cost < WORTH_A_THREAD:
+        # Offsets within a block of dense rows have 32 bits.
+        most_rows = max(2**31 // width, 1) if is_dense else n_rows
+        if n_rows * row_cost < WORTH_A_THREAD and n_rows <= most_rows:
             work(slice(0, n_rows))
             return
         # Each block reads all the trees, so blocks are as large as the cache and Ctrl-C allow.
-        size = 1 + min(n_rows // 4, _BLOCK_VALUES // stored, int(4e7 / row_cost))
+        size = 1 + min(n_rows // 4, _BLOCK_VALUES // stored, int(4e7 / row_cost), most_rows - 1)
         if len(self) > 1:
             run_with_progress(work, slices(0, n_rows, size), "Predicting")
         else:
