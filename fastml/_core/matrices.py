@@ -58,9 +58,13 @@ def check_matrix(
     return X
 
 
+def are_suspect(sums: Array) -> bool:
+    return count_outside(sums.reshape(-1), _SUSPECT, 1) > 0
+
+
 def name_bad_value(data: Any, sums: Array) -> None:
     """X is read once, unchecked, and searched for a bad value only if sums over it call for it."""
-    if count_outside(sums.reshape(-1), _SUSPECT, 1):
+    if are_suspect(sums):
         check_matrix(data)
 
 

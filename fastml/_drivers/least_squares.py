@@ -33,9 +33,8 @@ class Solution(NamedTuple):
     squared_errors: Array
     rank: int | None = None
     totals: Totals | None = None
-    costs: Array | None = (
-        None  # of iterative solvers: half the objective at the start and each step
-    )
+    # Of iterative solvers: half the objective at the start and at each step.
+    costs: Array | None = None
     converged: bool = True
 
 

@@ -10,7 +10,6 @@ from fastml._drivers import linear, moments
 from fastml._drivers.block_sums import sum_blocks
 from fastml._kernels import margin_rows
 from fastml._kernels.sparse import Csr
-from fastml._kernels.terms import PRODUCT
 from fastml._runtime.kinds import Array
 from fastml._runtime.pool import run_blocks
 
@@ -37,7 +36,7 @@ class Design:
         self.is_dense = isinstance(X, np.ndarray)
         self.rows: margin_rows.Rows
         if self.is_dense:
-            self.rows, self.row_length = margin_rows.DenseRows(self.X, PRODUCT), self.n_columns
+            self.rows, self.row_length = margin_rows.DenseRows(self.X), self.n_columns
         else:
             starts, columns = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
             self.rows = margin_rows.SparseRows(Csr(starts, columns, X.data), self.n_columns)

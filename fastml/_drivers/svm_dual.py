@@ -17,7 +17,6 @@ from fastml._drivers.kernel_cache import Band, View
 from fastml._drivers.kernel_values import Gram, Kernel
 from fastml._kernels import active_set, smo
 from fastml._kernels.smo import Dual
-from fastml._kernels.terms import PRODUCT
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import aligned_zeros
 from fastml._runtime.pool import checkpoint
@@ -226,12 +225,9 @@ def _pivot(block: Array, dual: Dual, tol: float, rounding: float, most_work: int
     size, diagonal = len(block), np.sort(np.abs(block.diagonal()))
     lift = float(diagonal[size // 2] or diagonal[-1] or 1)
     floors, ceilings, ones, column, speeds = np.empty((5, size))
-    members, is_member, factor = (
-        np.empty(size, np.int64),
-        np.zeros(size, bool),
-        np.empty((size, size)),
-    )
+    members, is_member = np.empty(size, np.int64), np.zeros(size, bool)
+    factor = np.empty((size, size))
     basis = active_set.Basis(
-        members, is_member, floors, ceilings, factor, lift, ones, column, speeds, PRODUCT
+        members, is_member, floors, ceilings, factor, lift, ones, column, speeds
     )
     return active_set.pivot(block, dual, basis, tol, 2 * rounding, min(most_work, _MOST_PIVOT_WORK))

@@ -7,12 +7,11 @@ following it, until it is optimal too and joins them, or until some coefficient 
 import math
 from typing import NamedTuple
 
-from fastml._kernels.distances import fold
+from fastml._kernels.short_rows import add, dot
 from fastml._kernels.smo import Dual
-from fastml._kernels.terms import Term
 from fastml._runtime.kernel import helper, kernel, subroutine
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import fma, maximum, minimum, sqrt
+from fastml._runtime.vector import maximum, minimum, sqrt
 
 
 class Basis(NamedTuple):
@@ -29,7 +28,6 @@ class Basis(NamedTuple):
     ones: Output
     column: Output
     speeds: Output
-    product: Term
 
 
 @kernel
@@ -112,9 +110,9 @@ def _find_speeds(row: Array, basis: Basis, size: int, lifted: float) -> tuple[fl
     ones_square = overlap = 0.0
     for k in range(size):
         known, diagonal = basis.factor[k, :k], basis.factor[k, k]
-        ones[k] = (1 - _dot(basis.product, known, ones)) / diagonal
+        ones[k] = (1 - dot(known, ones)) / diagonal
         value = row[basis.members[k]] + basis.lift
-        column[k] = (value - _dot(basis.product, known, column)) / diagonal
+        column[k] = (value - dot(known, column)) / diagonal
         ones_square += ones[k] * ones[k]
         overlap += ones[k] * column[k]
         lifted -= column[k] * column[k]
@@ -123,19 +121,8 @@ def _find_speeds(row: Array, basis: Basis, size: int, lifted: float) -> tuple[fl
         speeds[k] = -column[k] - multiplier * ones[k]
     for k in range(size - 1, -1, -1):
         speeds[k] /= basis.factor[k, k]
-        _subtract(speeds[k], basis.factor[k], speeds[:k])
+        add(-speeds[k], basis.factor[k], speeds[:k])
     return lifted, lifted + multiplier * (1 - overlap)
-
-
-@subroutine
-def _dot(product: Term, a: Array, b: Array) -> float:
-    return fold(product, a, b)
-
-
-@subroutine
-def _subtract(factor: float, row: Array, out: Output) -> None:
-    for j in range(len(out)):
-        out[j] = fma(-factor, row[j], out[j])
 
 
 @subroutine
@@ -143,7 +130,7 @@ def _move(gram: Array, dual: Dual, basis: Basis, i: int, change: float, stop: fl
     """Change a coefficient. If `stop` has a sign, it lands exactly on that end of its range."""
     moved = dual.coefs[i] + (change if stop == 0 else stop * math.inf)
     moved = minimum(maximum(moved, basis.floors[i]), basis.ceilings[i])
-    _subtract(moved - dual.coefs[i], gram[i], dual.residuals)
+    add(dual.coefs[i] - moved, gram[i], dual.residuals)
     dual.coefs[i] = moved
 
 

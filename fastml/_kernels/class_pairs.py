@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastml._kernels.smo import Dual, intercept_and_gap, take_steps
+from fastml._kernels.smo import Dual, intercept_and_gap, optimise
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 
@@ -57,7 +57,7 @@ def solve_with_later(
             dual.coefs[i], dual.residuals[i] = 0, 1 if i < n_own else -1
             dual.lower[i], dual.upper[i] = min(bound, 0), max(bound, 0)
         outcome = out.outcomes[second - first - 1]
-        outcome[1] = take_steps(gram, dual, scratch.steps, tol, most_steps)
+        outcome[1] = optimise(gram, dual, scratch.steps, tol, most_steps)
         outcome[0], outcome[2] = intercept_and_gap(dual)
         gains = losses = 0.0
         for i in range(size):

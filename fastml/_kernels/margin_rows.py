@@ -6,7 +6,7 @@ from fastml._kernels.distances import fold
 from fastml._kernels.gram import add_entries
 from fastml._kernels.linear import sparse_dot
 from fastml._kernels.sparse import Csr
-from fastml._kernels.terms import Term
+from fastml._kernels.terms import PRODUCT
 from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import fma, minimum, prefetch
@@ -17,15 +17,14 @@ AHEAD = 6
 
 class DenseRows(NamedTuple):
     X: Array
-    product: Term
 
     @helper
     def dot(self, i: int, weights: Array) -> float:
-        return fold(self.product, self.X[i], weights) + weights[self.X.shape[1]]
+        return fold(PRODUCT, self.X[i], weights) + weights[self.X.shape[1]]
 
     @helper
     def square(self, i: int) -> float:
-        return fold(self.product, self.X[i], self.X[i])
+        return fold(PRODUCT, self.X[i], self.X[i])
 
     @helper
     def add(self, i: int, factor: float, last: float, out: Output) -> None:

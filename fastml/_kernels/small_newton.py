@@ -5,12 +5,11 @@ It has no guard against offsets, but it claims success only on the evidence of t
 
 from typing import NamedTuple
 
-from fastml._kernels.distances import fold
 from fastml._kernels.margin_loss import NARROWING, Loss, State, advance, probe
-from fastml._kernels.terms import PRODUCT
-from fastml._runtime.kernel import helper, kernel, subroutine
+from fastml._kernels.short_rows import add, dot
+from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
-from fastml._runtime.vector import DOUBLES, fma, load_doubles, sqrt, store, unsigned
+from fastml._runtime.vector import sqrt
 
 
 class Scratch(NamedTuple):
@@ -35,23 +34,23 @@ def solve(
         advance(loss, state, 0, len(speeds), step, widths, sums)
         widths[0], gap = widths[1], sums[1]
         _gather(X, state, widths[0], weights, scratch)
-        if gap + _dot(way, way) / 2 <= tol * (sums[0] + _dot(weights, weights) / 2):
+        if gap + dot(way, way) / 2 <= tol * (sums[0] + dot(weights, weights) / 2):
             return n_steps
         decrement = _solve_in_place(system)
         if not decrement > 0:
             break
         for i in range(len(X)):
-            speeds[i] = _dot(X[i], way)
+            speeds[i] = dot(X[i], way)
         step = 1.0
         for _ in range(30):
             probe(loss, state, 0, len(speeds), step, widths[0], sums)
-            rise = sums[0] + step * _dot(way, way)
-            is_lower = sums[2] + step * step * _dot(way, way) / 2 < step * decrement
+            rise = sums[0] + step * dot(way, way)
+            is_lower = sums[2] + step * step * dot(way, way) / 2 < step * decrement
             if rise <= decrement or (rise <= 1.1 * decrement and is_lower):
                 break
-            newton = step - (rise - decrement) / (sums[1] + _dot(way, way))
+            newton = step - (rise - decrement) / (sums[1] + dot(way, way))
             step = max(newton, step * decrement / rise)
-        _add(step, way, weights)
+        add(step, way, weights)
         if decrement <= 0.3 * gap and not loss.is_squared:
             widths[1] *= NARROWING
     return -1
@@ -64,12 +63,12 @@ def _gather(X: Array, state: State, width: float, weights: Array, scratch: Scrat
         system[size, j] = -weights[j]
     for i in range(len(X)):
         if state.shares[i]:
-            _add(state.costs[i] * state.shares[i], X[i], system[size])
+            add(state.costs[i] * state.shares[i], X[i], system[size])
         change = state.curvatures[i] - scratch.counted[i]
         if change:
             scratch.counted[i] = state.curvatures[i]
             for j in range(size):
-                _add(change * X[i, j], X[i], products[j, : j + 1])
+                add(change * X[i, j], X[i], products[j, : j + 1])
     for j in range(size):
         for k in range(j + 1):
             system[j, k] = products[j, k] / width + (j == k)
@@ -80,26 +79,12 @@ def _solve_in_place(system: Output) -> float:
     """Factor by Cholesky, turn the last row into Newton's step, and return their product."""
     size = system.shape[1]
     for j in range(size):
-        system[j, j] = sqrt(system[j, j] - _dot(system[j, :j], system[j]))
+        system[j, j] = sqrt(system[j, j] - dot(system[j, :j], system[j]))
         for i in range(j + 1, size + 1):
-            system[i, j] = (system[i, j] - _dot(system[j, :j], system[i])) / system[j, j]
+            system[i, j] = (system[i, j] - dot(system[j, :j], system[i])) / system[j, j]
     way = system[size]
-    decrement = _dot(way, way)
+    decrement = dot(way, way)
     for j in range(size - 1, -1, -1):
         way[j] /= system[j, j]
-        _add(-way[j], system[j], way[:j])
+        add(-way[j], system[j], way[:j])
     return decrement
-
-
-@subroutine
-def _dot(a: Array, b: Array) -> float:
-    return fold(PRODUCT, a, b)
-
-
-@subroutine
-def _add(factor: float, row: Array, out: Output) -> None:
-    whole = len(out) - len(out) % DOUBLES
-    for j in range(0, whole, DOUBLES):
-        store(out, j, fma(load_doubles(row, j), factor, load_doubles(out, j)))
-    for j in range(whole, len(out)):
-        out[unsigned(j)] = fma(factor, row[unsigned(j)], out[unsigned(j)])

@@ -7,7 +7,7 @@ down. Since they add up to 0, they are optimal when no rise is above any fall.
 import math
 from typing import NamedTuple
 
-from fastml._runtime.kernel import helper, kernel, subroutine
+from fastml._runtime.kernel import helper, kernel
 from fastml._runtime.kinds import Array, Output
 from fastml._runtime.vector import (
     DOUBLES,
@@ -81,11 +81,6 @@ def summarise(dual: Dual, out: Output) -> None:
 
 @kernel
 def optimise(gram: Array, dual: Dual, scratch: Output, tol: float, most_steps: int) -> int:
-    return take_steps(gram, dual, scratch, tol, most_steps)
-
-
-@subroutine
-def take_steps(gram: Array, dual: Dual, scratch: Output, tol: float, most_steps: int) -> int:
     """Step until no rise is `tol` above a fall, and return the number of steps.
 
     The rows of `gram`, and the five of `scratch`, are padded with finite values to whole vectors.

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastml._core import params
+from fastml._core.matrices import are_suspect
 from fastml._core.tables import Table, number_table
 from fastml._drivers import bayes, linear
 from fastml._drivers.bayes import Statistics
 from fastml._kernels.bayes import Batch
-from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import require_memory
 from fastml._runtime.pool import run_blocks
@@ -133,8 +133,7 @@ class MultinomialNB(_Linear):
         by_column = len(self.classes_) <= linear.MOST_BY_COLUMN
         rows = self._read_numbers(X, scan=False, keep_fortran=by_column)
         scores = linear.scores(rows, self.feature_log_prob_, self.class_log_prior_)
-        is_suspect = count_outside(scores.reshape(-1), 1e100, 1)
-        return super()._scores(X, is_whole) if is_suspect else scores
+        return super()._scores(X, is_whole) if are_suspect(scores) else scores
 
     def _scores_of(self, X: Any) -> Array:
         logs = self.feature_log_prob_.clip(bayes.LEAST_LOG)
