@@ -147,7 +147,10 @@ def test_every_form_of_the_data_gives_the_same_answer(cls, data):
         print(form)  # shown if it fails
         before = pickle.dumps(given)
         assert_same(answers(fit(cls, given, y), given), wanted, traits.of(cls).tolerance)
-        assert pickle.dumps(given) == before
+        if isinstance(given, pd.DataFrame):  # whose pickle can hold caches
+            pd.testing.assert_frame_equal(given, convert(X.copy()), check_exact=True)
+        else:
+            assert pickle.dumps(given) == before
 
 
 MOVES = {"origin": lambda X: X + np.array([2.0**30, 0, 0, 0]), "unit": lambda X: X * 2.0**-30}

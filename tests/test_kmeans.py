@@ -61,7 +61,7 @@ def test_every_method_agrees_with_the_fitted_centres(seed, k, d, form, rule):
     model = KMeans(k, random_state=seed, empty_cluster=rule).fit(X, sample_weight=weights)
     table = naive.distances(X, model.cluster_centers_).T
     if not sp.issparse(X):  # the route of larger batches
-        assert_array_equal(label_by_screen(X, np.float64(model.cluster_centers_)), model.labels_)
+        assert_array_equal(label_by_screen(X, model.cluster_centers_.astype(float)), model.labels_)
     for labels in model.labels_, model.predict(X):
         assert_allclose(table[np.arange(1300), labels], table.min(1), 1e-12, 1e-12)
     assert_allclose(model.transform(X), table, 1e-6, 1e-6)

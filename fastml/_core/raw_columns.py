@@ -144,9 +144,9 @@ class _Series(Column):
             series = series.cast(nw.String) if series.dtype != nw.Boolean else series
         elif series.dtype != nw.String:
             return super().factorised()
-        distinct = series.unique().to_list()
+        distinct = series.unique().drop_nulls().to_list()
         places = series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64)
-        return _without_missing(distinct, places.to_numpy())
+        return _without_missing(distinct, places.fill_null(-1).to_numpy())
 
 
 def _naive(value: Any) -> Any:
