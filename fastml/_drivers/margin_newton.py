@@ -24,6 +24,10 @@ MOST_FACTORED_COLUMNS = 1200
 _MOST_CONJUGATE_STEPS, _MOST_SMALL_STEPS, _MOST_EXTRA_STEPS = 500, 200, 30
 # A longer step would magnify the rounding in its direction.
 _LONGEST_STEP = 1000.0
+# Conjugate gradients stop when their last step, times the steps taken, is this share of their gain.
+_QUICK, _THOROUGH = 0.1, 1e-6
+# A thorough search is dear, so it may leave so many times the goal.
+_SLACK = 100
 
 
 def _new_state(targets: Array, costs: Array) -> State:
@@ -104,13 +108,17 @@ class Newton:
             moved = np.flatnonzero(state.changes != 0)
             pull[:-1] += design.sum_rows(moved, state.changes[moved])
             descent = pull - self.penalties * point
-            way = self._direction(descent, width)
+            way = self._direction(descent, width, _QUICK)
+            is_close = gap <= goal and descent @ way <= 0.1 * goal
+            if is_close and not self.can_factor:  # conjugate gradients may only have paused
+                way = self._direction(descent, width, _THOROUGH)
+                is_close = descent @ way <= _SLACK * goal
             decrement, step, n_steps = float(descent @ way), 0.0, n_steps + 1
             if decrement > 0:
                 design.multiply(way, state.speeds[:n])
                 step = self._line_search(decrement, float(self.penalties @ way**2), width)
                 point += step * way
-            is_close, widths[0] = gap <= goal and decrement <= 0.1 * goal, width
+            widths[0] = width
             if is_close and self.is_on_trial:  # they may only have stalled
                 is_close = self._excess(descent) <= 10 * goal
             if gap > goal and decrement <= 0.3 * gap and not self.loss.is_squared:
@@ -159,13 +167,13 @@ class Newton:
             step = min(step, _LONGEST_STEP)
         return low
 
-    def _direction(self, descent: Array, width: float) -> Array:
+    def _direction(self, descent: Array, width: float, share: float) -> Array:
         # This keeps the intercept's step finite when no loss is curved.
         damping = 1e-8 * self.mean_cost / width
         self.spare_time -= 4 * self._product_cost(0)
         self.is_on_trial = self.is_on_trial and self.spare_time > 0
         if self.is_on_trial or not self.can_factor:
-            return self._by_conjugate_gradients(descent, width, damping)
+            return self._by_conjugate_gradients(descent, width, damping, share)
         self._update_hessian()
         diagonal = self.hessian.diagonal() / width + self.penalties[:-1]
         diagonal[-1] += damping
@@ -202,7 +210,9 @@ class Newton:
         step[-2] = step[-1] + self.design.centre @ step[:-2]  # the other form may cancel
         return step, multiplier
 
-    def _by_conjugate_gradients(self, descent: Array, width: float, damping: float) -> Array:
+    def _by_conjugate_gradients(
+        self, descent: Array, width: float, damping: float, share: float
+    ) -> Array:
         curved = np.flatnonzero(self.state.curvatures != 0)
         factors = self.state.curvatures[curved] / width
         own = self.penalties.copy()
@@ -230,6 +240,6 @@ class Newton:
             self.spare_time -= self._product_cost(len(curved))
             if self.is_on_trial and self.spare_time < 0:
                 break
-            if count > 2 and count * length * product <= 0.1 * gained:  # Nash and Sofer's rule
+            if count > 2 and count * length * product <= share * gained:  # Nash and Sofer's rule
                 break
         return way
