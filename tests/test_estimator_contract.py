@@ -86,6 +86,7 @@ def test_checks_that_scikit_learn_skips_for_outsiders(cls):
         check(cls.__name__, make(cls))
 
 
+@pytest.mark.skipif(not sklearn.__version__.startswith("1.9."), reason="we follow scikit-learn 1.9")
 @every_estimator
 def test_namesakes_have_the_same_parameters_and_defaults(cls):
     ours, theirs = (inspect.signature(each).parameters for each in (cls, namesake(cls) or cls))

@@ -247,6 +247,7 @@ def test_precomputed_distances_give_what_the_rows_give(is_graph, data, tmp_path)
     refusals = {
         "square": lambda: model.fit(given(Q), y[:40]),
         "Negative": lambda: model.predict(-given(Q)),
+        "radius": lambda: model.radius_neighbors(given(Q), -1),
         "150 features": lambda: model.predict(abs(Q)),
         "only 21" if is_graph else "n_samples_fit": lambda: model.kneighbors(None, 150 - is_graph),
     }

@@ -205,7 +205,7 @@ def _cluster(
         rows = np.sort(sets.rows[sets.starts[s] : sets.starts[s + 1]])
         k, rng = (
             min(sets.counts[s], len(rows)),
-            np.random.default_rng(sets.draws[s].view(np.uint64)),
+            np.random.default_rng(sets.draws[s].ravel().view(np.uint64)),
         )
         space = Space(X if len(rows) == len(weights) else take(X, rows), k, False)
         if (n_init := sets.draws.shape[1]) > 1:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core import columns, frames
+from fastml._core import columns, frames, params
 from fastml._core.matrices import check_matrix, check_shape, sound_csr
 from fastml._core.optional_methods import OptionalMethod
 from fastml._core.saving import Saveable
@@ -101,6 +101,7 @@ class Precomputed(Saveable):
         return nearest
 
     def _within(self, Q: Any, radius: float) -> tuple[Array, Array, Array]:
+        params.real(0).check("radius", radius)
         limit = np.float64(radius)  # or it would be rounded beside float32
         if isinstance(Q, np.ndarray):
             probes, rows = np.divmod(np.flatnonzero(limit >= Q), len(self))
