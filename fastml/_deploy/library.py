@@ -132,6 +132,7 @@ def rehearse_metrics(form: Form, distances: list[tuple[str, float | None]]) -> N
         X = form.of(X)
         for name in pairwise.__all__:
             getattr(pairwise, name)(X)
+        pairwise.rbf_kernel(X, gamma=100.0)  # so narrow a kernel is made from differences
         for metric, p in distances:
             options: dict[str, Any] = {"p": p} if p else {}
             with contextlib.suppress(*REFUSALS):

@@ -12,7 +12,11 @@ _QUICK = {"max_iter": 20, "n_estimators": 2, "random_state": 0, "bandwidth": 20.
 
 _TREES = [{"ccp_alpha": 0.01}, {"max_leaf_nodes": 5}]
 _FORESTS = [*_TREES, {"oob_score": True, "oob_importances": True}]
-_KERNEL_MACHINES = [{"max_iter": -1, "C": 100.0}, {"kernel": "linear", "max_iter": 1000}]
+_KERNEL_MACHINES = [
+    {"max_iter": -1, "C": 100.0},
+    {"kernel": "linear", "max_iter": 1000},
+    {"gamma": 100.0},
+]
 _CENTRES = [{"n_clusters": 100, "shape": (1200, 40, 2)}, {"n_clusters": 100, "shape": (1200, 8, 2)}]
 _WIDE = [{"shape": (300, 200, 2)}, {"shape": (120, 1300, 2), "max_iter": 3}]
 _TALL = {"shape": (30_000, 120, 2), "max_iter": 2}
@@ -37,7 +41,7 @@ SPECIAL: dict[str, Any] = {
     "LinearSVR": _WIDE,
     "LogisticRegression": [{"l1_ratio": 0.5}, {"solver": "lbfgs"}, {"inference": True}, _TALL],
     "MiniBatchKMeans": _CENTRES,
-    "PCA": _FEW_AXES,
+    "PCA": [*_FEW_AXES, {"n_components": 3, "shape": (8000, 40, 2)}],
     "RandomForestClassifier": _FORESTS,
     "RandomForestRegressor": _FORESTS,
     "SGDClassifier": [{"penalty": "elasticnet"}, {"average": True}, _LONG],
