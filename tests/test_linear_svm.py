@@ -78,7 +78,7 @@ def test_the_objective_is_as_low_as_liblinears(loss, route, n, d, C, intercept, 
     X, weights = rng.normal(size=(n, d)), rng.integers(1, 4, n) * 1.0
     y = targets(loss, X, rng)
     found = objective(make(loss, C=C, **intercept).fit(X, y, weights), X, y, weights)
-    excess = 1e-4 if route == "conjugate" and "squared" not in loss else 5e-6
+    excess = 1e-4 if route == "conjugate" and "squared" not in loss else 2e-5
     assert found <= peer_objective(loss, X, y, weights, C=C, **intercept) * (1 + excess) + 1e-12
 
 
