@@ -55,6 +55,14 @@ FORMS = {
 }
 
 
+@pytest.mark.parametrize("wrap", [pl.DataFrame, pa.table])
+def test_a_long_column_of_text_may_be_all_gaps(wrap):
+    given = wrap(pa.table({"text": pa.array([None] * 600, pa.string())}))
+    model = MixedNB().fit(wrap({"text": ["a", "b"]}), [0, 1])
+    assert_array_equal(learn_table(given).X, np.full((600, 1), np.nan))
+    assert_array_equal(model.predict_proba(given), np.full((600, 2), 0.5))
+
+
 @pytest.mark.parametrize("copies", [1, 200])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_codes(form, copies):

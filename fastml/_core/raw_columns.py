@@ -144,7 +144,8 @@ class _Series(Column):
             series = series.cast(nw.String) if series.dtype != nw.Boolean else series
         elif series.dtype != nw.String:
             return super().factorised()
-        distinct = series.unique().drop_nulls().to_list()
+        if not (distinct := series.unique().drop_nulls().to_list()):
+            return [], np.full(len(series), -1)
         places = series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64)
         return _without_missing(distinct, places.fill_null(-1).to_numpy())
 
