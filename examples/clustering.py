@@ -1,6 +1,6 @@
 """Choose a number of clusters, and look at them: python examples/clustering.py [numbers.csv]
 
-It needs pandas and fastml[plot], and writes clustering.png.
+It needs pandas and matplotlib, and writes clustering.png.
 """
 
 import sys

@@ -1,7 +1,7 @@
 """Find the few images that many are made of: python examples/eigen_images.py [images.npy]
 
 The file holds an array of shape (count, height, width). Without one, digits are drawn in the fonts
-that come with matplotlib. It needs fastml[plot], and writes eigen_images.png.
+that come with matplotlib. It needs matplotlib, and writes eigen_images.png.
 """
 
 import sys

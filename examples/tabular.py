@@ -1,6 +1,6 @@
 """Classify the rows of a raw table: python examples/tabular.py [table.csv target_column]
 
-Text, dates and gaps go in as they are. It needs pandas and fastml[plot], and writes tabular.png.
+Text, dates and gaps go in as they are. It needs pandas and matplotlib, and writes tabular.png.
 """
 
 import sys

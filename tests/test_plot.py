@@ -195,5 +195,5 @@ def test_bad_input_is_named(draw, message):
 
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"fastml\[plot\]"):
+    with pytest.raises(ImportError, match='extra "plot"'):
         plot.roc([0, 1], [0, 1])

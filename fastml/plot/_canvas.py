@@ -19,7 +19,7 @@ def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError(
-            'fastml.plot needs matplotlib. Install the extra: pip install "fastml[plot]"'
+            'fastml.plot needs matplotlib. Install it, or fastml with its extra "plot".'
         ) from error
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
