@@ -21,6 +21,7 @@ from .tasks import HELD
 _USUAL, _LARGE = "usual", "10x rows"
 _REPEAT_SECONDS, _MOST_REPEATS = 0.06, 30
 _FEW_REPEATS_SECONDS, _FEW_REPEATS = 0.3, 3
+_OTHER_METHODS = ("apply", "decision_function", "predict_proba", "score_samples", "transform")
 _UNTIMED_LIMIT = 60  # seconds for making data or computing a loss
 _LEEWAY = 2.5  # on growth, for logarithms, iterations and the CPU's caches
 _SMALL_MEMORY = 2**20
@@ -93,6 +94,9 @@ def _measure(name, case, library, limit, once):
     fitted = yield from timed("fit", job.fit)
     if job.method:
         yield from timed("batch", partial(getattr(fitted, job.method), job.batch))
+    for method in _OTHER_METHODS:
+        if method != job.method and hasattr(fitted, method):
+            yield from timed(method, partial(getattr(fitted, method), job.batch))
     yield "running", "loss"
     loss, _ = _within(max(limit, _UNTIMED_LIMIT), partial(entry.loss, fitted, job.sample))
     yield "loss", float(loss)
@@ -148,7 +152,8 @@ class Worker:
 def _calls(name):
     entry = CATALOGUE[name]
     first = name if not entry.task.holds_out else f"{name}.fit"
-    return {"fit": first} | ({"batch": f"{name}.{entry.method}"} if entry.method else {})
+    others = {method: f"{name}.{method}" for method in _OTHER_METHODS}
+    return {"fit": first, "batch": f"{name}.{entry.method}"} | others
 
 
 def _ratios(results):

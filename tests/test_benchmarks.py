@@ -2,21 +2,24 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import ESTIMATORS, INDEXES, PUBLIC_MODULES, run
 
-from asv_benchmarks import catalogue, compare, suites
+from asv_benchmarks import catalogue, cluster_suites, compare, suites
 from asv_benchmarks.entry import find
 from asv_benchmarks.measuring import skipped_if_absent
-from fastml import metrics
+from fastml import distributed, metrics
 
 
 def test_every_public_class_metric_and_module_has_a_benchmark():
     classes = {cls for cls in ESTIMATORS + INDEXES if "distributed" not in cls.__module__}
     functions = {getattr(m, name) for m in (metrics, metrics.pairwise) for name in m.__all__}
     assert {find("fastml", e.path) for e in catalogue.CATALOGUE.values()} == classes | functions
+    on_a_cluster = Path(cluster_suites.__file__).read_text()
+    assert all(f"import {name}\n" in on_a_cluster for name in distributed.__all__)
     assert set(PUBLIC_MODULES) <= set(catalogue.MODULES)
     for name, suite in catalogue.FAMILIES.items():
         assert name in getattr(suites, suite).params[0]

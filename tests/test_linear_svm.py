@@ -65,6 +65,7 @@ def route(request, monkeypatch):
 @every_loss
 @settings(max_examples=8)
 @example(n=10, d=10, C=30, intercept={}, seed=0)  # conjugate gradients stall on these
+@example(n=46, d=10, C=30, intercept={}, seed=10)
 @example(n=29, d=17, C=30, intercept={"fit_intercept": False}, seed=1)
 @given(
     n=st.integers(2, 90),
@@ -78,7 +79,7 @@ def test_the_objective_is_as_low_as_liblinears(loss, route, n, d, C, intercept, 
     X, weights = rng.normal(size=(n, d)), rng.integers(1, 4, n) * 1.0
     y = targets(loss, X, rng)
     found = objective(make(loss, C=C, **intercept).fit(X, y, weights), X, y, weights)
-    excess = 1e-4 if route == "conjugate" and "squared" not in loss else 2e-5
+    excess = 5e-6 if "squared" in loss else {"conjugate": 1e-4, "descent": 2e-5}.get(route, 5e-6)
     assert found <= peer_objective(loss, X, y, weights, C=C, **intercept) * (1 + excess) + 1e-12
 
 

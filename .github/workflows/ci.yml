@@ -59,3 +59,23 @@ jobs:
       - run: pip install nox uv
       # HEAD is the pull request merged into its base, which is HEAD's first parent.
       - run: nox -s compare -- HEAD~1 HEAD
+
+  history:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install nox uv
+      - run: nox -s history -- HEAD~20..HEAD --steps 5
+      - uses: actions/upload-artifact@v4
+        with:
+          name: asv-site
+          path: .asv/html
+          include-hidden-files: true

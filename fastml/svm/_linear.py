@@ -70,7 +70,7 @@ class LinearSVC(_LinearMachine, LinearClassifier):
         A hint. The solver is chosen from the data.
     tol : float
         The fit ends when the objective is within about a share `tol / 100` of its minimum, or
-        `tol / 10_000` for a squared loss. With a hinge on tall, wide data it may be `tol` itself.
+        `tol / 10_000` for a squared loss. In a long fit on many columns it may be 100 times that.
     C : float
     multi_class : "ovr"
     fit_intercept : bool
