@@ -124,7 +124,7 @@ def copy_rows(X: Array, dtype: Any) -> Array:
         else:
             np.copyto(copy[rows], X[rows], "unsafe")
 
-    run_blocks(fill, len(X), X.shape[1], TILE_ROWS)
+    run_blocks(fill, len(X), X.shape[1], TILE_ROWS if by_tiles else 1)
     return copy
 
 

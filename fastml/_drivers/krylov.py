@@ -48,7 +48,8 @@ def orthonormal(A: Array) -> tuple[Array, Array]:
     return np.linalg.qr(A)
 
 
-def _outside(block: Array, *bases: Array) -> Array:
+def outside(block: Array, *bases: Array) -> Array:
+    """Return the block less its parts along some orthonormal bases."""
     for basis in bases:
         if basis.shape[1]:
             block = block - combined(basis, inner(basis, block))
@@ -61,7 +62,7 @@ def completed(basis: Array, count: int) -> Array:
         return basis
     extra = np.random.default_rng(0).standard_normal((count - basis.shape[1], len(basis))).T
     for _ in range(2):
-        extra = orthonormal(_outside(extra, basis))[0]
+        extra = orthonormal(outside(extra, basis))[0]
     return np.hstack([basis, extra])
 
 
@@ -81,17 +82,17 @@ def lanczos(
     size, room, rng = len(locked), room_for(k, block), np.random.default_rng(0)
     require_memory(16 * size * room, f"{k} vectors of length {size:,}")
     basis, projected = np.empty((room, size)).T, np.zeros((room, room))
-    new = orthonormal(_outside(rng.standard_normal((size, block)), locked))[0]
+    new = orthonormal(outside(rng.standard_normal((size, block)), locked))[0]
     count = checked = restarts = 0
     while True:
         own, count = slice(count, count + block), count + block
-        basis[:, own], images = new, _outside(multiply(new), locked)
+        basis[:, own], images = new, outside(multiply(new), locked)
         projected[:count, own] = inner(basis[:, :count], images)
         rest = images - combined(basis[:, :count], projected[:count, own])
         # Once the span is invariant, what is left is rounding, and this noise opens a new one.
         noise = 1e-17 * (np.abs(projected[:count, :count]).max() or 1) / size**0.5
         new = orthonormal(rest + noise * rng.random((size, block)))[0]
-        new = orthonormal(_outside(new, locked, basis[:, :count]))[0]
+        new = orthonormal(outside(new, locked, basis[:, :count]))[0]
         if count < room and count < max(k + block, checked * 1.15):
             continue
         values, vectors = np.linalg.eigh(projected[:count, :count], "U")
@@ -115,9 +116,9 @@ def lanczos(
     if (is_crowded & (lows > _ROUNDING * values[0])).any() and block < k:
         if room_for(k, 2 * block) + 2 * block + locked.shape[1] <= size:
             return lanczos(multiply, k, locked, tol, largest, 2 * block)
-        outside = completed(locked, size)[:, locked.shape[1] :]
-        values, vectors = np.linalg.eigh(inner(outside, multiply(outside)))
-        return values[::-1][:k], combined(outside, vectors[:, ::-1][:, :k])
+        others = completed(locked, size)[:, locked.shape[1] :]
+        values, vectors = np.linalg.eigh(inner(others, multiply(others)))
+        return values[::-1][:k], combined(others, vectors[:, ::-1][:, :k])
     return values[:k], combined(basis[:, :count], vectors[:, :k])
 
 

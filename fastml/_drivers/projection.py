@@ -188,14 +188,12 @@ def _eigenpairs(scatter: Array) -> Iterator[tuple[Array, Array]]:
         return
     found, floor = np.empty((width, 0)), 1e-7 * (scatter.trace(dtype=np.float64) or 1)
 
-    def outside(block: Array) -> Array:
-        return block - krylov.combined(found, krylov.inner(found, block)) if found.size else block
-
     def multiply(block: Array) -> Array:
-        return outside(krylov.combined(scatter, block) + floor * block)  # the floor keeps the rank
+        images = krylov.combined(scatter, block) + floor * block  # the floor keeps the rank
+        return krylov.outside(images, found)
 
     for part in slices(0, width, _AXES_BLOCK):
-        start = outside(rng.normal(size=(width, part.stop - part.start)))
+        start = krylov.outside(rng.normal(size=(width, part.stop - part.start)), found)
         span = krylov.dominant_span(multiply, start, _POWER_STEPS)
         values, vectors = np.linalg.eigh(krylov.inner(span, krylov.combined(scatter, span)))
         yield values[::-1], (span := krylov.combined(span, vectors[:, ::-1]))

@@ -7,13 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._core import frames, params
-from fastml._core.matrices import check_matrix
+from fastml._core.matrices import are_suspect, check_matrix
 from fastml._core.roles import Transformer
 from fastml._core.targets import check_weights
 from fastml._drivers.coordinates import coordinates
 from fastml._drivers.linear import MOST_BY_COLUMN
 from fastml._drivers.low_rank import LowRankGaussian
-from fastml._kernels.checks import count_outside
 from fastml._runtime.kinds import Array
 from fastml._runtime.memory import densified
 
@@ -51,7 +50,7 @@ class Projection(Transformer):
         rows = self._check_like_fit(X, scan=False, keep_fortran=len(axes) <= MOST_BY_COLUMN)
         out = coordinates(rows, axes, centre)
         # A bad value shows in the result, which is smaller to search than X.
-        if count_outside(out.reshape(-1), 1e100, 1) or not out.size:
+        if are_suspect(out) or not out.size:
             check_matrix(X)
         return self._as_output(out, X)
 
